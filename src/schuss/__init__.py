@@ -1,0 +1,42 @@
+"""Gradient descent that needs no tuning.
+
+Every public name is imported on first use, so ``import schuss`` loads nothing heavy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from schuss import plot, schedules
+    from schuss.descent.optimizer import Optimizer
+    from schuss.errors import DivergenceError
+    from schuss.estimators import GDClassifier, GDRegressor, load, save
+    from schuss.functions import Result, compare, minimize, scipy_method
+    from schuss.rules import GD, Adadelta, Adagrad, Adam, AdaMax, Momentum, Nadam, Nesterov, RMSprop, Rule
+
+__version__ = "0.1.0"
+__all__ = [
+    "GD", "AdaMax", "Adadelta", "Adagrad", "Adam", "DivergenceError", "GDClassifier", "GDRegressor",
+    "Momentum", "Nadam", "Nesterov", "Optimizer", "RMSprop", "Result", "Rule",
+    "compare", "load", "minimize", "plot", "save", "schedules", "scipy_method",
+]  # fmt: skip
+
+_HOMES = {
+    "Optimizer": "descent.optimizer",
+    "DivergenceError": "errors",
+    **dict.fromkeys(["GDClassifier", "GDRegressor", "load", "save"], "estimators"),
+    **dict.fromkeys(["Result", "compare", "minimize", "scipy_method"], "functions"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'schuss' has no attribute {name!r}")
+    if name in ("plot", "schedules"):
+        return import_module(f"schuss.{name}")
+    value = globals()[name] = getattr(import_module(f"schuss.{_HOMES.get(name, 'rules')}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

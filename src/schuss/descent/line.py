@@ -1,0 +1,84 @@
+"""How far to go in a given direction."""
+
+import math
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+
+class Valued(Protocol):
+    @property
+    def value(self) -> float: ...
+
+
+Trial = TypeVar("Trial", bound=Valued)
+
+
+def search(
+    probe: Callable[[float], tuple[Trial, float]],
+    value: float,
+    slope: float,
+    *,
+    first: float = 1.0,
+    longest: float = math.inf,
+    noise: float = 0.0,
+    flatness: float = 0.9,
+    tries: int = 40,
+) -> Trial | None:
+    """A point where the value has fallen and the slope has flattened (Wolfe's conditions).
+
+    ``probe(length)`` gives the point at that length and the slope there; ``value`` and ``slope`` are those
+    at length 0. Differences of value within ``noise`` are left to the slopes to judge. Failing such a
+    point, the lowest one found is returned, or None if none was lower than the start.
+    """
+    near, far = (0.0, value, slope), None
+    length, best = min(first, longest), None
+    for _ in range(tries):
+        trial, trial_slope = probe(length)
+        here = (length, trial.value, trial_slope)
+        lower = trial.value <= min(value + 1e-4 * length * slope, near[1]) + noise and math.isfinite(
+            trial_slope
+        )
+        if lower and (abs(trial_slope) <= -flatness * slope or (length >= longest and trial_slope < 0)):
+            return trial
+        if lower and trial.value < (value if best is None else best.value):
+            best = trial
+        if lower and trial_slope < 0:
+            behind, near = near, here
+        else:
+            far = here
+        if far is None:
+            length = min(_extrapolate(behind, near), longest)
+        elif far[0] - near[0] > 1e-12 * far[0]:
+            length = _interpolate(near, far, noise)
+        else:
+            break
+    return best
+
+
+Sample = tuple[float, float, float]
+"""A length, with the value and slope there."""
+
+
+def _extrapolate(behind: Sample, near: Sample) -> float:
+    """Where the slope, continued straight, would be zero."""
+    flattening = near[2] - behind[2]
+    reach = -near[2] / flattening if flattening > 0 else 8.0
+    return near[0] + (near[0] - behind[0]) * min(max(reach, 0.5), 100.0)
+
+
+def _interpolate(near: Sample, far: Sample, noise: float) -> float:
+    """The minimum of the cubic through both ends, kept away from them."""
+    span = far[0] - near[0]
+    rise, start, end = far[1] - near[1], near[2] * span, far[2] * span
+    if not math.isfinite(rise + end) or not start < 0:
+        return near[0] + 0.1 * span
+    if abs(rise) <= noise:
+        share = start / (start - end) if end > 0 else 0.5
+    elif rise > -100 * start:
+        # A wall, as of an exponential, which no cubic fits.
+        share = max(math.sqrt(-start / rise) / 2, 1e-3)
+    else:
+        bend, twist = (3 * rise - 2 * start - end) / -start, (start + end - 2 * rise) / -start
+        root = bend + math.sqrt(max(bend * bend + 3 * twist, 0.0))
+        share = 1 / root if root > 0 else 0.5
+    return near[0] + span * min(max(share, 1e-3 if near[0] == 0 else 0.05), 0.9)

@@ -1,0 +1,158 @@
+"""The compiled forms of `schuss.elementwise` and of the helpers in `schuss.jit`.
+
+The C library's ``exp`` and ``log`` are calls, and a loop with a call in it stays scalar. The versions here
+are polynomials and bit operations, good to two units in the last place, so loops around them vectorise.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, overload, register_jitable
+
+from schuss import elementwise, jit
+
+INLINE_OPTIONS = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_IN_ORDER = {**INLINE_OPTIONS, "fastmath": {"contract"}}
+
+_LN2_HIGH, _LN2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
+_ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which is left in the low bits
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
+_ATANH_SERIES = tuple(2 / k for k in range(21, 0, -2))
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+def _compiles(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(scalar_form: Callable[..., Any]) -> Callable[..., Any]:
+        overload(function, strict=False, jit_options=_IN_ORDER)(lambda *arguments: scalar_form)
+        return scalar_form
+
+    return register
+
+
+@intrinsic
+def _same_bits(_: Any, number: Any) -> Any:
+    """The int64 with a float64's bits, or the reverse."""
+    result = types.int64 if number == types.float64 else types.float64
+    return result(number), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(result)
+    )
+
+
+@intrinsic
+def _polynomial(_: Any, x: Any, coefficients: Any) -> Any:
+    """Horner's scheme, unrolled, with the even and the odd powers as two chains that run side by side."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def horner(at: Any, terms: list[Any]) -> Any:
+            total = terms[0]
+            for term in terms[1:]:
+                total = builder.fadd(builder.fmul(total, at, flags=["contract"]), term, flags=["contract"])
+            return total
+
+        rising = cgutils.unpack_tuple(builder, values[1])[::-1]
+        square = builder.fmul(values[0], values[0])
+        return horner(values[0], [horner(square, rising[1::2][::-1]), horner(square, rising[::2][::-1])])
+
+    return types.float64(types.float64, coefficients), generate
+
+
+@intrinsic
+def _select(typing_context: Any, condition: Any, yes: Any, no: Any) -> Any:
+    result = typing_context.unify_types(yes, no)
+    return result(types.boolean, result, result), lambda context, builder, _, values: builder.select(*values)
+
+
+@_compiles(elementwise.where)
+def _where(condition: Any, yes: Any, no: Any) -> Any:
+    return _select(condition, yes, no)
+
+
+@_compiles(elementwise.maximum)
+def _maximum(x: Any, floor: Any) -> Any:
+    return _select(x < floor, floor, x)
+
+
+@_compiles(elementwise.minimum)
+def _minimum(x: Any, ceiling: Any) -> Any:
+    return _select(x > ceiling, ceiling, x)
+
+
+@_compiles(elementwise.sqrt)
+def _sqrt(x: Any) -> Any:
+    return math.sqrt(x)
+
+
+@_compiles(elementwise.exp)
+def _exp(x: Any) -> Any:
+    # x = k ln 2 + rest. Results below the smallest normal number become 0.
+    inside = _select(x > 710.0, 710.0, x)
+    rounded = inside * (1 / math.log(2)) + _ROUNDER
+    k = rounded - _ROUNDER
+    rest = (inside - k * _LN2_HIGH) - k * _LN2_LOW
+    half_power = _same_bits((_same_bits(rounded) + 1022) << 52)
+    return _select(x < -708.0, 0.0, _polynomial(rest, _EXP_SERIES) * half_power * 2.0)
+
+
+@register_jitable(**_IN_ORDER)
+def _log_of_ratio(k: float, s: float) -> float:
+    """``log(2**k * (1 + s) / (1 - s))`` for ``|s|`` up to 0.172."""
+    return k * _LN2_HIGH + (s * _polynomial(s * s, _ATANH_SERIES) + k * _LN2_LOW)
+
+
+@_compiles(elementwise.log)
+def _log(x: Any) -> Any:
+    # x = 2**k * m, with m between the roots of 1/2 and of 2.
+    bits = _same_bits(np.float64(x))
+    exponent = (bits - _ROOT_HALF_BITS) >> 52
+    m = _same_bits(bits - (exponent << 52))
+    return _log_of_ratio(_same_bits(exponent + _same_bits(_ROUNDER)) - _ROUNDER, (m - 1.0) / (m + 1.0))
+
+
+@_compiles(elementwise.log1p)
+def _log1p(x: Any) -> Any:
+    k = _select(x > math.sqrt(2.0) - 1.0, 1.0, 0.0)
+    return _log_of_ratio(k, (x - k) / (x + k + 2.0))
+
+
+@_compiles(jit.unsigned)
+def _unsigned(index: Any) -> Any:
+    return np.uintp(index)
+
+
+@overload(jit.take, strict=False, jit_options=INLINE_OPTIONS)
+def _take(arrays: Any, index: Any) -> Any:
+    if len(arrays) == 0:
+        return lambda arrays, index: ()
+    return lambda arrays, index: (arrays[0][index],) + jit.take(arrays[1:], index)  # noqa: RUF005
+
+
+@overload(jit.put, strict=False, jit_options=INLINE_OPTIONS)
+def _put(arrays: Any, index: Any, values: Any) -> Any:
+    def first_then_rest(arrays: Any, index: Any, values: Any) -> None:
+        arrays[0][index] = values[0]
+        jit.put(arrays[1:], index, values[1:])
+
+    return first_then_rest if len(arrays) else lambda arrays, index, values: None
+
+
+@intrinsic
+def _prefetch_line(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        int32 = cgutils.int32_t
+        declaration = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
+        read, keep_close, is_data = int32(0), int32(3), int32(1)
+        builder.call(function, [address, read, keep_close, is_data])
+
+    return types.none(array, types.intp), generate
+
+
+@_compiles(jit.prefetch)
+def _prefetch(array: Any, offset: Any) -> None:
+    _prefetch_line(array, offset)

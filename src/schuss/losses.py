@@ -1,0 +1,221 @@
+"""The losses of linear models: functions of one row's target and score, which know nothing of X.
+
+Like the rules, they are branch-free arithmetic that runs on whole arrays and, compiled, on single numbers.
+Two classes are the targets 0 and 1; more are 0, 1, 2, ... with a score for each.
+"""
+
+import math
+from typing import Any, ClassVar
+
+from schuss.elementwise import Value, exp, log, log1p, maximum, minimum, where
+from schuss.jit import Struct
+
+Pair = tuple[Value, Value]
+
+
+class Loss(Struct):
+    """A convex loss that is never negative."""
+
+    quadratic: ClassVar[bool] = False
+    """Whether the curvature is the same everywhere."""
+
+    def evaluate(self, target: Value, score: Value) -> Pair:
+        """The loss, and its slope with respect to the score."""
+        raise NotImplementedError
+
+    def curvature(self, target: Value, score: Value) -> Value:
+        """The second derivative with respect to the score."""
+        raise NotImplementedError
+
+    def apply(self, target: Value, scores: Any, slopes: Any) -> Value:
+        """`evaluate` for any number of scores a row: returns the loss and fills in ``slopes``."""
+        value, slope = self.evaluate(target, scores[0])
+        slopes[0] = slope
+        return value
+
+    def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
+        """Two more numbers to average over the rows, for a loss whose own setting is being tuned."""
+        return 0.0, 0.0
+
+    def link(self, mean: float) -> float:
+        """A good constant score for targets with this mean."""
+        return mean
+
+    def predict(self, score: Value) -> Value:
+        """The expected target."""
+        return score
+
+
+class SquaredError(Loss):
+    """Half the squared residual."""
+
+    quadratic = True
+
+    def evaluate(self, target: Value, score: Value) -> Pair:
+        error = score - target
+        return 0.5 * error * error, error
+
+    def curvature(self, target: Value, score: Value) -> Value:
+        return 0.0 * score + 1.0
+
+
+class Huber(Loss):
+    """Squared error up to a residual of ``delta``, and linear beyond."""
+
+    delta: float
+
+    def evaluate(self, target: Value, score: Value) -> Pair:
+        error = score - target
+        slope = minimum(maximum(error, -self.delta), self.delta)
+        return slope * (error - 0.5 * slope), slope
+
+    def curvature(self, target: Value, score: Value) -> Value:
+        return where(abs(score - target) > self.delta, 0.0 * score, 1.0)
+
+    def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
+        """The share of rows inside the threshold, and their squared residuals."""
+        inside = self.curvature(target, score)
+        return inside, inside * slope * slope
+
+
+class Poisson(Loss):
+    """Half the Poisson deviance, with a log link."""
+
+    def evaluate(self, target: Value, score: Value) -> Pair:
+        slope = exp(score) - target
+        return slope + target * (log(maximum(target, 1e-300)) - score), slope
+
+    def curvature(self, target: Value, score: Value) -> Value:
+        return exp(score)
+
+    def link(self, mean: float) -> float:
+        return math.log(mean)
+
+    def predict(self, score: Value) -> Value:
+        return exp(score)
+
+
+class Gamma(Poisson):
+    """Half the gamma deviance, with a log link."""
+
+    def evaluate(self, target: Value, score: Value) -> Pair:
+        log_ratio = log(target) - score
+        slope = 1.0 - exp(log_ratio)
+        return -log_ratio - slope, slope
+
+    def curvature(self, target: Value, score: Value) -> Value:
+        return target * exp(-score)
+
+
+class LogLoss(Loss):
+    """Minus the log of the probability that the logistic function gives to the right class."""
+
+    def evaluate(self, target: Value, score: Value) -> Pair:
+        sign = 2.0 * target - 1.0
+        margin = sign * score
+        odds = exp(-abs(margin))
+        return log1p(odds) - minimum(margin, 0.0), -sign * where(margin > 0.0, odds, 1.0) / (1.0 + odds)
+
+    def curvature(self, target: Value, score: Value) -> Value:
+        odds = exp(-abs(score))
+        return odds / ((1.0 + odds) * (1.0 + odds))
+
+    def link(self, mean: float) -> float:
+        return math.log(max(mean, 1e-16) / max(1.0 - mean, 1e-16))
+
+    def predict(self, score: Value) -> Value:
+        return self.evaluate(0.0, score)[1]
+
+
+class Softmax(Loss):
+    """Log loss for three or more classes. Its slopes are the probabilities, less 1 for the right class."""
+
+    def apply(self, target: Value, scores: Any, slopes: Any) -> Value:
+        top = own = scores[0]
+        for k in range(1, len(scores)):
+            top = maximum(top, scores[k])
+            own = where(target == k, scores[k], own)
+        total = 0.0 * top
+        for k in range(len(scores)):
+            slopes[k] = exp(scores[k] - top)
+            total = total + slopes[k]
+        share = 1.0 / total
+        for k in range(len(scores)):
+            slopes[k] = where(target == k, slopes[k] * share - 1.0, slopes[k] * share)
+        return log(total) + (top - own)
+
+
+class SquaredHinge(Loss):
+    """The square of what the margin lacks of 1."""
+
+    def evaluate(self, target: Value, score: Value) -> Pair:
+        sign = 2.0 * target - 1.0
+        shortfall = maximum(1.0 - sign * score, 0.0)
+        return shortfall * shortfall, -2.0 * sign * shortfall
+
+    def curvature(self, target: Value, score: Value) -> Value:
+        return where((2.0 * target - 1.0) * score > 1.0, 0.0 * score, 2.0)
+
+    def link(self, mean: float) -> float:
+        return 2.0 * mean - 1.0
+
+
+class Kinked(Loss):
+    """Two straight lines that meet at zero loss, with the corner rounded over ``width`` of score.
+
+    At the default width the corner is sharp. The batch solver starts wide and narrows it.
+    """
+
+    width: float = 1e-300
+
+    def corner(self, target: Value) -> tuple[Value, Value, Value]:
+        """The score at the corner, and the slopes to its left and right."""
+        raise NotImplementedError
+
+    def evaluate(self, target: Value, score: Value) -> Pair:
+        corner, left, right = self.corner(target)
+        error = score - corner
+        slope = minimum(maximum(error, left * self.width), right * self.width) * (1.0 / self.width)
+        return slope * (error - 0.5 * self.width * slope), slope
+
+    def curvature(self, target: Value, score: Value) -> Value:
+        corner, left, right = self.corner(target)
+        error = score - corner
+        return where(
+            (error < left * self.width) | (error > right * self.width), 0.0 * score, 1.0 / self.width
+        )
+
+    def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
+        """The loss with a sharp corner, and the line through the corner at this slope, which lies below it."""
+        corner, left, right = self.corner(target)
+        error = score - corner
+        return maximum(left * error, right * error), slope * error
+
+
+class Quantile(Kinked):
+    """The pinball loss, whose minimum leaves a share ``quantile`` of the targets below the prediction."""
+
+    quantile: float = 0.5
+
+    def corner(self, target: Value) -> tuple[Value, Value, Value]:
+        return target, -self.quantile, 1.0 - self.quantile
+
+
+class Hinge(Kinked):
+    """What the margin lacks of 1."""
+
+    def corner(self, target: Value) -> tuple[Value, Value, Value]:
+        return 2.0 * target - 1.0, -target, 1.0 - target
+
+    def link(self, mean: float) -> float:
+        return 2.0 * mean - 1.0
+
+
+REGRESSION: dict[str, type[Loss]] = {
+    "squared_error": SquaredError,
+    "huber": Huber,
+    "quantile": Quantile,
+    "poisson": Poisson,
+    "gamma": Gamma,
+}
+CLASSIFICATION: dict[str, type[Loss]] = {"log_loss": LogLoss, "hinge": Hinge, "squared_hinge": SquaredHinge}
