@@ -1,0 +1,82 @@
+"""What the commands print and write: results on standard output, everything else on standard error."""
+
+import contextlib
+import json
+import math
+import sys
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from schuss.errors import unknown
+from schuss.tables import atomic
+
+_PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp", ".eps", ".tif", ".tiff")
+_TEXT_DIRECTIONS = frozenset(map(chr, [*range(0x202A, 0x202F), *range(0x2066, 0x206A)]))
+
+
+def safe(text: object) -> str:
+    r"""The text on one line, with every character that a terminal would act on written as an escape.
+
+    >>> print(safe("[bold] \x1b[31mred\n"))
+    [bold] \x1b[31mred\n
+    """
+    return "".join(
+        ascii(letter)[1:-1]
+        if letter in _TEXT_DIRECTIONS or unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp")
+        else letter
+        for letter in str(text)
+    )
+
+
+def say(line: object = "") -> None:
+    """Prints a line of the result."""
+    print(safe(line))
+
+
+def note(line: object) -> None:
+    """Prints a line that is not part of the result."""
+    print(safe(line), file=sys.stderr)
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """Prints rows in columns: the first aligned left, the others right. Floats get six digits."""
+    cells = [[f"{cell:.6g}" if isinstance(cell, float) else safe(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for name, *values in cells:
+        print("  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]).rstrip())
+
+
+def print_json(value: Any) -> None:
+    """Prints strictly valid JSON: arrays become lists, and NaN and infinity become null."""
+    print(json.dumps(_plain(value), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def check_picture(path: Path) -> None:
+    """Raises before the work what `figure` would raise after it."""
+    if path.suffix.lower() not in _PICTURE_SUFFIXES:
+        raise unknown("The picture's extension", path.suffix, _PICTURE_SUFFIXES)
+    atomic.check_writable(path)
+
+
+@contextlib.contextmanager
+def figure(path: Path, size: tuple[float, float] = (6.4, 4.8)) -> Iterator[Any]:
+    """A Matplotlib figure of ``size`` inches that needs no screen, saved to ``path`` when the block ends."""
+    from matplotlib.figure import Figure
+
+    check_picture(path)
+    drawing = Figure(figsize=size, layout="constrained")
+    yield drawing
+    with atomic.replacing(path) as temporary:
+        drawing.savefig(temporary, dpi=150)
