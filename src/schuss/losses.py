@@ -4,13 +4,16 @@ Like the rules, they are branch-free arithmetic that runs on whole arrays and, c
 Two classes are the targets 0 and 1; more are 0, 1, 2, ... with a score for each.
 """
 
+import dataclasses
 import math
 from typing import Any, ClassVar
 
 from schuss.elementwise import Value, exp, log, log1p, maximum, minimum, where
-from schuss.jit import Struct
+from schuss.jit import Struct, inline
 
 Pair = tuple[Value, Value]
+SPREADS_IN_DELTA = 1.345
+"""Huber's threshold in standard deviations that keeps 95% of least squares' efficiency on normal errors."""
 
 
 class Loss(Struct):
@@ -18,6 +21,8 @@ class Loss(Struct):
 
     quadratic: ClassVar[bool] = False
     """Whether the curvature is the same everywhere."""
+    straightens: ClassVar[bool] = False
+    """Whether the curvature is zero where the slope is not."""
 
     def evaluate(self, target: Value, score: Value) -> Pair:
         """The loss, and its slope with respect to the score."""
@@ -33,9 +38,18 @@ class Loss(Struct):
         slopes[0] = slope
         return value
 
+    def curvatures(self, target: Value, scores: Any) -> list[Value]:
+        """`curvature` for any number of scores a row."""
+        return [self.curvature(target, scores[0])]
+
     def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
         """Two more numbers to average over the rows, for a loss whose own setting is being tuned."""
         return 0.0, 0.0
+
+    def tally(self, target: Value, scores: Any, slopes: Any) -> tuple[Value, Value, Value]:
+        """The squared slope and the `tallies`, for any number of scores a row."""
+        first, second = self.tallies(target, scores[0], slopes[0])
+        return slopes[0] * slopes[0], first, second
 
     def link(self, mean: float) -> float:
         """A good constant score for targets with this mean."""
@@ -44,6 +58,18 @@ class Loss(Struct):
     def predict(self, score: Value) -> Value:
         """The expected target."""
         return score
+
+    def cancelling(self, mean: float) -> float:
+        """The size of the terms that cancel when the loss is near zero, for targets with this mean."""
+        return 0.0
+
+    @property
+    def scalar(self) -> "Loss":
+        """The loss that is applied to each score."""
+        return self
+
+    def replace(self, **settings: float) -> "Loss":
+        return dataclasses.replace(self, **settings)
 
 
 class SquaredError(Loss):
@@ -63,6 +89,7 @@ class Huber(Loss):
     """Squared error up to a residual of ``delta``, and linear beyond."""
 
     delta: float
+    straightens = True
 
     def evaluate(self, target: Value, score: Value) -> Pair:
         error = score - target
@@ -73,8 +100,8 @@ class Huber(Loss):
         return where(abs(score - target) > self.delta, 0.0 * score, 1.0)
 
     def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
-        """The share of rows inside the threshold, and their squared residuals."""
-        inside = self.curvature(target, score)
+        """The share of residuals within one spread, and their squares."""
+        inside = where(abs(slope) > self.delta / SPREADS_IN_DELTA, 0.0 * score, 1.0)
         return inside, inside * slope * slope
 
 
@@ -94,6 +121,9 @@ class Poisson(Loss):
     def predict(self, score: Value) -> Value:
         return exp(score)
 
+    def cancelling(self, mean: float) -> float:
+        return mean
+
 
 class Gamma(Poisson):
     """Half the gamma deviance, with a log link."""
@@ -105,6 +135,9 @@ class Gamma(Poisson):
 
     def curvature(self, target: Value, score: Value) -> Value:
         return target * exp(-score)
+
+    def cancelling(self, mean: float) -> float:
+        return 1.0
 
 
 class LogLoss(Loss):
@@ -141,8 +174,19 @@ class Softmax(Loss):
             total = total + slopes[k]
         share = 1.0 / total
         for k in range(len(scores)):
-            slopes[k] = where(target == k, slopes[k] * share - 1.0, slopes[k] * share)
+            slopes[k] = slopes[k] * share - is_class(target, k)
         return log(total) + (top - own)
+
+    def curvatures(self, target: Value, scores: Any) -> list[Value]:
+        return [chance * (1.0 - chance) for chance in self.predict(scores)]
+
+    def link(self, mean: float) -> float:
+        return 0.0
+
+    def predict(self, score: Any) -> list[Value]:
+        chances = list(score)
+        self.apply(0.0 * score[0] - 1.0, score, chances)
+        return chances
 
 
 class SquaredHinge(Loss):
@@ -167,6 +211,7 @@ class Kinked(Loss):
     """
 
     width: float = 1e-300
+    straightens = True
 
     def corner(self, target: Value) -> tuple[Value, Value, Value]:
         """The score at the corner, and the slopes to its left and right."""
@@ -209,6 +254,41 @@ class Hinge(Kinked):
 
     def link(self, mean: float) -> float:
         return 2.0 * mean - 1.0
+
+
+class OneVersusRest(Loss):
+    """The sum of a two-class loss over three or more classes, each against all the others."""
+
+    each: Loss
+
+    @property
+    def scalar(self) -> Loss:
+        return self.each
+
+    def replace(self, **settings: float) -> Loss:
+        return OneVersusRest(self.each.replace(**settings))
+
+    def apply(self, target: Value, scores: Any, slopes: Any) -> Value:
+        total = 0.0 * target
+        for k in range(len(scores)):
+            value, slope = self.each.evaluate(is_class(target, k), scores[k])
+            total, slopes[k] = total + value, slope
+        return total
+
+    def curvatures(self, target: Value, scores: Any) -> list[Value]:
+        return [self.each.curvature(is_class(target, k), score) for k, score in enumerate(scores)]
+
+    def tally(self, target: Value, scores: Any, slopes: Any) -> tuple[Value, Value, Value]:
+        squares = first = second = 0.0 * target
+        for k in range(len(scores)):
+            tallies = self.each.tallies(is_class(target, k), scores[k], slopes[k])
+            squares, first, second = squares + slopes[k] * slopes[k], first + tallies[0], second + tallies[1]
+        return squares, first, second
+
+
+@inline
+def is_class(target: Value, k: int) -> Value:
+    return where(target == k, 1.0, 0.0 * target)
 
 
 REGRESSION: dict[str, type[Loss]] = {

@@ -1,0 +1,78 @@
+"""Linear classification."""
+
+from typing import Any
+
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+
+from schuss import losses
+from schuss.estimators.base import SHARED_DOC, GDModel
+from schuss.estimators.streaming import StreamingClassifier
+from schuss.linear.model import LinearModel
+
+
+def _gives_probabilities(classifier: "GDClassifier") -> bool:
+    if classifier.loss != "log_loss":
+        raise AttributeError(f'Probabilities need loss="log_loss", not {classifier.loss!r}')
+    return True
+
+
+class GDClassifier(StreamingClassifier, ClassifierMixin, GDModel):
+    __doc__ = f"""A linear classifier fitted by gradient descent, which reaches the optimum on raw columns unaided.
+
+    ``alpha`` is the strength of the penalty; the step size is ``learning_rate``. The objective is the weighted
+    mean loss plus ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|_2^2)``.
+
+    >>> GDClassifier().fit([[1], [2], [3], [4]], ["no", "no", "yes", "yes"]).predict([[0], [9]]).tolist()
+    ['no', 'yes']
+
+    Parameters
+    ----------
+    loss : "log_loss", "hinge" or "squared_hinge", default="log_loss"
+        With three or more classes, log loss is softmax, and the others fit each class against the rest.
+    alpha : float, default=1e-4
+        The strength of the penalty.
+    class_weight : dict or "balanced", default=None
+        A factor on the weights of each class's rows. "balanced" gives every class the same total.{SHARED_DOC}"""
+
+    _losses = losses.CLASSIFICATION
+
+    def __init__(
+        self,
+        loss: str = "log_loss",
+        *,
+        alpha: float = 1e-4,
+        class_weight: Any = None,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        rule: Any = "auto",
+        learning_rate: Any = "auto",
+        batch_size: int | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        stop_at: float | None = None,
+        shuffle: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self._remember(locals())
+
+    def decision_function(self, X: Any) -> Any:
+        """Each class's score; with two classes, only the second one's."""
+        scores = self._apply(LinearModel.scores, X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    @available_if(_gives_probabilities)
+    def predict_proba(self, X: Any) -> Any:
+        """A column of probabilities for each of ``classes_``."""
+        return self._apply(LinearModel.probabilities, X)
+
+    @available_if(_gives_probabilities)
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithms of `predict_proba`, which keep their digits where it gives 0."""
+        return self._apply(LinearModel.log_probabilities, X)

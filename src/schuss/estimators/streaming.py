@@ -1,0 +1,9 @@
+"""``partial_fit``."""
+
+
+class StreamingRegressor:
+    pass
+
+
+class StreamingClassifier:
+    pass

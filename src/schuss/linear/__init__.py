@@ -1,0 +1,1 @@
+"""Data as an objective: linear models, without the scikit-learn face."""

@@ -1,0 +1,81 @@
+"""The metric for any size: each column's own curvature, about its curvature-weighted mean."""
+
+import numpy as np
+
+from schuss.linear.batch.metric import Metric
+from schuss.linear.objective import Point
+from schuss.linear.storage.block import Curvature
+from schuss.penalties import shrink
+
+_LEAST_EIGENVALUE = 1e-9
+"""Where no penalty proves more, the flattest direction is taken to have this share of a column's curvature."""
+
+
+class Diagonal(Metric):
+    def cost(self) -> float:
+        return 3.0
+
+    def renew(self, request: Curvature) -> None:
+        objective, l2 = self.objective, self.objective.penalty.l2
+        moments = [objective.rows.total("diagonal", request, k) for k in range(objective.outputs)]
+        self._level_curvature = np.array([[each.weight / objective.weight or 1.0] for each in moments])
+        mean, variance = (
+            np.array([each.mean for each in moments]),
+            np.array([each.variance for each in moments]),
+        )
+        plain = objective.scale[:-1] ** 2
+        if objective.fit_intercept:
+            self._mean = mean if objective.center is None else mean - objective.center
+        else:
+            self._mean, variance = 0.0 * mean, variance + mean**2
+        if not (l2 or objective.penalty.l1):
+            variance = plain  # steps then keep to the models of least standardised norm
+        self._curvature = self._level_curvature * (variance + 1e-6 * plain)
+        self._inverse = np.divide(
+            1.0, self._curvature + l2, out=np.zeros_like(self._curvature), where=plain > 0
+        )
+
+    def _apart(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients' gradient when the intercept follows them, and the intercept's own."""
+        return gradient[:, :-1] - gradient[:, -1:] * self._mean, gradient[:, -1:]
+
+    def divide(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
+        """With ``free``, only those parameters move."""
+        solution = np.empty(gradient.shape)
+        coef, level = self._apart(gradient)
+        np.multiply(
+            coef, self._inverse if free is None else self._inverse * free[:, :-1], out=solution[:, :-1]
+        )
+        solution[:, -1] = (level / self._level_curvature)[:, 0] - np.vecdot(solution[:, :-1], self._mean)
+        return solution
+
+    @property
+    def units(self) -> np.ndarray:
+        """The step in each parameter that is one unit once whitened."""
+        return np.sqrt(np.hstack([self._inverse, self.objective.fit_intercept / self._level_curvature]))
+
+    def contract(self, gradient: np.ndarray) -> np.ndarray:
+        return (np.hstack(self._apart(gradient)) * self.units).ravel()
+
+    def expand(self, whitened: np.ndarray) -> np.ndarray:
+        step = whitened.reshape(self.objective.shape) * self.units
+        step[:, -1] -= np.vecdot(step[:, :-1], self._mean)
+        return step
+
+    def gap(self, point: Point, decrement: float) -> float:
+        """The most that the value could fall if the penalty were the only curvature there is."""
+        l1, l2 = self.objective.penalty.l1, self.objective.penalty.l2
+        gradient, level = self._apart(point.gradient.reshape(self.objective.shape))
+        inverse = (self._inverse > 0) / (l2 + _LEAST_EIGENVALUE * self._curvature + 1e-300)
+        of_intercept = float(np.sum(level**2 / self._level_curvature))
+        if not l1:
+            return of_intercept + 0.5 * float(np.vdot(gradient * inverse, gradient))
+        coef = point.scorer.parameters[:, :-1]
+        step = shrink(coef - gradient * inverse, l1 * inverse) - coef
+        by_curvature = -np.sum(
+            gradient * step + 0.5 * step**2 / (inverse + 1e-300) + l1 * (abs(coef + step) - abs(coef))
+        )
+        # The best model's L1 norm is at most value / l1, which bounds what a straight line can promise.
+        excess = max(float(abs(gradient).max()) - l1, 0.0)
+        by_norm = np.sum(gradient * coef + l1 * abs(coef)) + excess * point.value / l1
+        return of_intercept + max(float(min(by_curvature, by_norm)), 0.0)

@@ -1,0 +1,192 @@
+"""Where the default solver goes next, and how far it still has to go.
+
+A metric is renewed once the passes made since the last renewal have cost as much as a new one, and only
+if the model has moved or progress is slow. By the same reasoning a cheap metric gives way to a dear one.
+"""
+
+import math
+
+import numpy as np
+
+from schuss.descent.line import search
+from schuss.descent.secant import SecantMemory
+from schuss.linear.batch import dual, gram
+from schuss.linear.batch.diagonal import Diagonal
+from schuss.linear.batch.lasso import Proximal
+from schuss.linear.batch.metric import Metric, pass_cost
+from schuss.linear.objective import Objective, Point
+from schuss.linear.storage import InMemory, Scorer
+from schuss.linear.storage.block import Curvature
+
+_CHEAP = 2e7
+"""Nanoseconds that nobody misses."""
+
+
+def best_metric(objective: Objective) -> Metric | None:
+    """The most exact metric that fits in memory, if any is more than a diagonal."""
+    rows, l1 = objective.rows, objective.penalty.l1
+    wide = rows.n_columns > max(rows.n_rows, 200)
+    if wide and isinstance(rows, InMemory) and not (rows.on_device or l1) and rows.n_rows <= dual.TALLEST:
+        return dual.Dual(objective, rows)
+    if objective.outputs * rows.n_columns**2 <= 2 * gram.WIDEST**2 and rows.n_columns <= gram.WIDEST:
+        return (Proximal if l1 else gram.Gram)(objective)
+    return None
+
+
+class Guide:
+    """Call `assess` on a point, then `step` from it. Subclasses step in other ways."""
+
+    patience = 20
+    """How many steps may bring no progress before the descent counts as stalled."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self._reserve = best_metric(objective)
+        self.metric: Metric = Diagonal(objective)
+        self._passes = self._since_renewal = 0
+        self._consider_reserve(25)
+        size = math.prod(objective.shape)
+        self._memory = SecantMemory(int(min(max(pass_cost(objective) / size / 10, 5), 30)), size)
+        self._damping = 0.01 if objective.loss.scalar.straightens else 0.0
+        self._renewed_at: Point | None = None
+        self._decrement = self._ratio = math.inf
+        self._stretch = 1.0
+
+    def _consider_reserve(self, passes: float) -> bool:
+        if self._reserve and self._reserve.cost() <= passes + _CHEAP / pass_cost(self.objective):
+            self.metric, self._reserve = self._reserve, None
+            return True
+        return False
+
+    def retune(self, objective: Objective) -> None:
+        """Goes on with the same data and another setting of the loss."""
+        self.objective, self._renewed_at = objective, None
+        self._memory.clear()
+
+    def renew(self, point: Point) -> None:
+        self.metric.renew(Curvature(self.objective.loss, point.scorer, self._damping))
+        self._renewed_at, self._since_renewal, self._stretch = point, 0, 1.0
+        self._renewed_damping = self._damping
+        if type(self.metric) is not Diagonal:
+            self._memory.clear()
+
+    def restart(self, point: Point) -> bool:
+        """After a failed step, drops whatever may have misled it. False if nothing could have."""
+        if self._renewed_at is point and not len(self._memory) and not self._consider_reserve(math.inf):
+            return False
+        self._memory.clear()
+        self.renew(point)
+        return True
+
+    def assess(self, point: Point, goal: float) -> float:
+        """An estimate of how far the point's value is above the minimum."""
+        metric, quadratic = self.metric, self.objective.loss.quadratic
+        if self._renewed_at is None or self._consider_reserve(self._passes) or metric.misses(point):
+            self.renew(point)
+        assert self._renewed_at is not None
+        moved = 0.0 if quadratic else max(self._renewed_at.value - point.value, 0.0)
+        due = self._renewed_at is not point and self._since_renewal >= 0.7 * self.metric.cost()
+        if due and (moved > 0.003 * point.value or (self.metric.cost() < 1.5 and not quadratic)):
+            self.renew(point)
+        gap = self._measure(point)
+        if self._renewed_at is point or type(self.metric) is Diagonal:
+            return gap
+        # Rows whose loss has since vanished still lend the metric curvature, and could hide this much.
+        hidden = math.sqrt(0.1 * self._decrement * moved)
+        slow = self._ratio > 0.1 and gap > goal and not (quadratic and self.metric.exact)
+        if (due and slow) or (gap < goal and hidden > 10 * goal and self.metric.cost() < 3):
+            if self._ratio > 0.3 and moved < 0.003 * point.value:
+                self.metric.sharpen()
+            self.renew(point)
+            return self._measure(point)
+        return gap + hidden
+
+    def _measure(self, point: Point) -> float:
+        before = self._decrement
+        if isinstance(self.metric, Proximal):
+            self._target, self._decrement = self.metric.target(point)
+        else:
+            self._steepest = self.objective.steepest(point)
+            self._free = ((point.x != 0) | (self._steepest != 0)) if self.objective.penalty.l1 else None
+            self._plain = self._precondition(self._steepest)
+            self._decrement = 0.5 * abs(float(self._steepest @ self._plain))
+        self._ratio = self._decrement / (before or 1.0)
+        return self.metric.gap(point, self._decrement) * max(1.0, 1e3 * self._renewed_damping)
+
+    def _precondition(self, gradient: np.ndarray) -> np.ndarray:
+        if self._free is None:
+            return self.metric.solve(gradient)
+        assert isinstance(self.metric, Diagonal)
+        return self.metric.divide(
+            *(each.reshape(self.objective.shape) for each in (gradient, self._free))
+        ).ravel()
+
+    def direction(self, point: Point) -> np.ndarray:
+        if isinstance(self.metric, Proximal):
+            return self._target - point.x
+        if not len(self._memory):
+            return -self._plain
+        direction = -self._memory.solve(self._steepest, lambda each: self._stretch * self._precondition(each))
+        return direction if self._free is None else direction * self._free
+
+    def fading(self, point: Point) -> bool:
+        """Whether the next step would take away curvature that the estimate of the gap relies on.
+
+        An outlier that is already fitted well can dominate the Hessian, and hide how much the other rows
+        have to gain, until its loss has died away.
+        """
+        objective = self.objective
+        if (
+            objective.loss.quadratic
+            or objective.loss.scalar.straightens
+            or self._decrement < 1e-16 * point.value
+        ):
+            return False
+        step = Scorer(objective.center, self.direction(point).reshape(objective.shape))
+        length = float(np.linalg.norm(step.parameters * objective.scale))
+        request, negligible = Curvature(objective.loss, point.scorer), 1e-17 * point.value * objective.weight
+        return objective.rows.total("fading", request, step, length, negligible) > 0
+
+    def step(self, point: Point, noise: float, thorough: bool) -> Point | None:
+        """The next point, or None if no lower one was found."""
+        objective, l1, direction = self.objective, self.objective.penalty.l1, self.direction(point)
+        proximal, lengths = isinstance(self.metric, Proximal), []
+        limits = None if proximal else objective.limits(point.x, self._steepest)
+        if limits is not None:
+            direction = direction * ~((point.x == 0) & (direction * self._steepest > 0) & objective.penalised)
+
+        def probe(length: float) -> tuple[Point, float]:
+            x = point.x + length * direction
+            trial = objective.at(x if limits is None else np.clip(x, *limits))
+            lengths.append(length)
+            if not l1:
+                return trial, float(trial.gradient @ direction)
+            moving = direction if limits is None else direction * (trial.x == x)
+            side = np.where(trial.x == 0, -np.sign(moving), np.sign(trial.x)) * objective.penalised
+            return trial, float((trial.gradient + l1 * side) @ moving)
+
+        slope = -2 * self._decrement if proximal else float(self._steepest @ direction)
+        if not slope < 0:
+            return None
+        found = search(probe, point.value, slope, noise=noise, flatness=0.1 if thorough else 0.9)
+        self.count_passes(len(lengths), lengths[-1])
+        if found is not None:
+            self._learn(found.x - point.x, found.gradient - point.gradient)
+        return found
+
+    def count_passes(self, passes: int, length: float = 1.0) -> None:
+        """Notes what a step cost, and how much of the metric's own step it took."""
+        self._passes += passes
+        self._since_renewal += passes
+        if self._damping:
+            self._damping = min(max(self._damping * (0.1 if length > 0.5 else 1 / length), 1e-9), 1.0)
+
+    def _learn(self, step: np.ndarray, change: np.ndarray) -> None:
+        if isinstance(self.metric, Proximal):
+            self.metric.learn(step, change)
+        elif not (self.metric.exact and self.metric.cost() < 1.4):
+            change = change if self._free is None else change * self._free
+            self._memory.add(step, change)
+            curvature, spread = float(step @ change), float(change @ self._precondition(change))
+            if curvature > 0 and spread > 0:
+                self._stretch = curvature / spread

@@ -1,0 +1,102 @@
+"""The settings of a fit, checked once."""
+
+import dataclasses
+import math
+from numbers import Integral
+from typing import Any
+
+from schuss import losses
+from schuss.errors import count, number, unknown
+from schuss.penalties import Penalty
+from schuss.rules import Rule, as_rule
+from schuss.schedules import Schedule, as_schedule
+
+LOSSES = {**losses.REGRESSION, **losses.CLASSIFICATION}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The estimators' parameters, under the same names. ``alpha=None`` means the loss's default."""
+
+    loss: str = "squared_error"
+    alpha: float | None = None
+    l1_ratio: float = 0.0
+    fit_intercept: bool = True
+    rule: Any = "auto"
+    learning_rate: Any = "auto"
+    batch_size: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    stop_at: float | None = None
+    shuffle: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+    n_jobs: int | None = None
+    random_state: Any = None
+    progress: bool | str = "auto"
+    quantile: float = 0.5
+    delta: float | str = "auto"
+    class_weight: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.loss, str) or self.loss not in LOSSES:
+            raise unknown("loss", self.loss, LOSSES)
+        for name in ("fit_intercept", "shuffle", "early_stopping", "warm_start"):
+            if getattr(self, name) not in (True, False):
+                raise unknown(name, getattr(self, name), ["True", "False"])
+        for name in ("batch_size", "max_iter"):
+            if getattr(self, name) is not None:
+                count(name, getattr(self, name))
+        for name in ("alpha", "tol"):
+            if getattr(self, name) is not None:
+                number(name, getattr(self, name))
+        if self.stop_at is not None:
+            number("stop_at", self.stop_at, -math.inf, ends="[]")
+        if self.delta != "auto":
+            number('delta, unless it is "auto",', self.delta, ends="()")
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
+            raise ValueError(f"n_jobs must be None or a whole number other than 0, not {self.n_jobs!r}")
+        number("l1_ratio", self.l1_ratio, high=1, ends="[]")
+        number("quantile", self.quantile, high=1, ends="()")
+        number("validation_fraction", self.validation_fraction, high=1, ends="()")
+        count("n_iter_no_change", self.n_iter_no_change)
+        self.update_rule()
+
+    def schedule(self) -> Schedule | None:
+        """The given rate, or None if it is ours to choose."""
+        return as_schedule(self.learning_rate)
+
+    def update_rule(self) -> Rule | None:
+        """The named rule, or None if it is ours to choose."""
+        return as_rule(self.rule, rate_is_given=self.schedule() is not None)
+
+    @property
+    def classifies(self) -> bool:
+        return self.loss in losses.CLASSIFICATION
+
+    @property
+    def tunes_delta(self) -> bool:
+        return self.loss == "huber" and self.delta == "auto"
+
+    @property
+    def tolerance(self) -> float:
+        if self.tol is not None:
+            return float(self.tol)
+        return 1e-3 if self.batch_size or issubclass(LOSSES[self.loss], losses.Kinked) else 1e-6
+
+    def penalty(self) -> Penalty:
+        alpha = float(1e-4 * self.classifies if self.alpha is None else self.alpha)
+        return Penalty(alpha * float(self.l1_ratio), alpha * (1.0 - float(self.l1_ratio)))
+
+    def make_loss(self, n_classes: int = 2, delta: float = 1.0) -> losses.Loss:
+        """The loss; ``delta`` stands in for an automatic one. Margin losses fit each class against the rest."""
+        if self.loss == "huber":
+            return losses.Huber(delta if self.tunes_delta else float(self.delta))
+        if self.loss == "quantile":
+            return losses.Quantile(quantile=float(self.quantile))
+        loss = LOSSES[self.loss]()
+        if n_classes > 2:
+            return losses.Softmax() if self.loss == "log_loss" else losses.OneVersusRest(loss)
+        return loss

@@ -1,0 +1,235 @@
+"""A block of rows, and every sum over it that a solver needs.
+
+`Block` computes with array operations, so it serves GPUs, and small tables without waiting for a compiler.
+`schuss.linear.storage.compiled` replaces the few methods that read all of X. Results are small NumPy
+objects that add up over blocks.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from schuss.elementwise import namespace, where
+from schuss.jit import Struct
+from schuss.linear.storage.door import refuse_non_finite
+from schuss.linear.storage.survey import Census, Moments
+from schuss.losses import Loss, Softmax
+
+Array = Any
+TALLIES = 4
+"""A sweep's sums end with the loss, the squared slopes, and the loss's own two tallies."""
+_GATHER_VALUES = 2**17
+
+
+class Scorer(Struct):
+    """Each row of ``parameters`` holds coefficients for ``X - center``, then the score at the centre."""
+
+    center: Any
+    parameters: np.ndarray
+
+
+class Curvature(Struct):
+    """A request for second derivatives: of which loss, where, and how.
+
+    ``damping`` adds that share of the curvature of a parabola that has the loss's value and slope and
+    bottoms out at zero. It gives some to rows on the straight part of a loss.
+    """
+
+    loss: Loss
+    scorer: Scorer
+    damping: float = 0.0
+
+
+class Block:
+    """``target`` and ``weight`` are float64 vectors in X's library; no weight means equal weights."""
+
+    def __init__(self, X: Array, target: Array, weight: Array = None) -> None:
+        self.X, self.target, self.weight = X, target, weight
+        self.n_rows, self.n_columns = X.shape
+        self.xp = namespace(target)
+        self._scored: tuple[Scorer | None, Array] = None, None
+        self._leverage: Array = None
+
+    # Reading X.
+
+    def centered(self, center: Any, rows: Array = None) -> Array:
+        """Some rows, or all, in float64 and less the centre."""
+        X = self.X if rows is None else self.xp.take(self.X, rows, axis=0)
+        X = self.xp.astype(X, self.xp.float64, copy=False)
+        return X if center is None else X - self.to_device(center)
+
+    def scores(self, scorer: Scorer) -> Array:
+        """A row for each score, and a column for each row of data."""
+        return self._multiply(self.centered(scorer.center), scorer)
+
+    def _multiply(self, X: Array, scorer: Scorer) -> Array:
+        parameters = self.to_device(scorer.parameters)
+        return parameters[:, :-1] @ X.T + parameters[:, -1:]
+
+    def sweep(self, loss: Loss, scorer: Scorer) -> np.ndarray:
+        """The weighted sums of the loss's gradient, flattened, then the `TALLIES`."""
+        xp, X = self.xp, self.centered(scorer.center)
+        self._scored = scorer, self._multiply(X, scorer)
+        scores = self._unstack(self._scored[1])
+        slopes = list(scores)
+        value = loss.apply(self.target, scores, slopes)
+        tallies = loss.tally(self.target, scores, slopes)
+        terms = xp.stack([*slopes, value, *(tally for tally in tallies if not isinstance(tally, float))])
+        terms = terms if self.weight is None else terms * self.weight
+        outputs, totals = len(scores), self.to_host(xp.sum(terms, axis=1))
+        sums = np.zeros(scorer.parameters.size + TALLIES)
+        gradient = sums[:-TALLIES].reshape(outputs, -1)
+        gradient[:, :-1], gradient[:, -1] = self.to_host(terms[:outputs, :] @ X), totals[:outputs]
+        sums[-TALLIES:][: len(totals) - outputs] = totals[outputs:]
+        return sums
+
+    def moments(self, weight: Array) -> Moments:
+        """The columns' means and variances under these weights."""
+        return self._moments(self.centered(None), weight)
+
+    def _moments(self, values: Array, weight: Array) -> Moments:
+        # Sums about one of the rows are exactly zero for a constant column, and keep a timestamp's digits.
+        shift = values[self.heaviest(weight), ...]
+        values = values - shift
+        weight = self.xp.ones_like(self.target) if weight is None else weight
+        sums, squares = self.to_host(weight @ values), self.to_host(weight @ (values * values))
+        return Moments.about(self.to_host(shift), float(self.xp.sum(weight)), sums, squares)
+
+    def distances(self, center: Any, precision: np.ndarray) -> Array:
+        """Each row's squared distance from the centre, with the columns weighted by ``precision``."""
+        X = self.centered(center)
+        return (X * X) @ self.to_device(precision)
+
+    def outer_products(self, rows: Array, weight: Array, center: Any, basis: Any) -> np.ndarray:
+        """The weighted sum of the outer products of ``[row - center, 1] @ basis``.
+
+        With several rows of weights, each row of data is repeated side by side, once under each.
+        """
+        xp, width = self.xp, (self.n_columns + 1 if basis is None else basis.shape[1]) * weight.shape[0]
+        roots, total = xp.sqrt(weight), self.to_device(np.zeros((width, width)))
+        step = max(1024, _GATHER_VALUES // width) if xp is np else 2**25 // width
+        for start in range(0, rows.shape[0], step):
+            stop = min(start + step, rows.shape[0])
+            copies = [
+                self.scaled_rows(rows[start:stop], root[start:stop], center) for root in self._unstack(roots)
+            ]
+            copies = copies if basis is None else [copy @ self.to_device(basis) for copy in copies]
+            tile = copies[0] if len(copies) == 1 else xp.concat(copies, axis=1)
+            total += tile.T @ tile
+        return self.to_host(total)
+
+    def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
+        """``[row - center, 1] * scale`` for the chosen rows."""
+        return self.xp.concat([self.centered(center, rows) * scale[:, None], scale[:, None]], axis=1)
+
+    def size(self) -> int:
+        return self.n_rows * self.n_columns
+
+    # Statistics built on those.
+
+    def census(self) -> Census:
+        target = self._moments(self.target, self.weight)
+        least_weight = 1.0 if self.weight is None else float(self.xp.min(self.weight))
+        if not math.isfinite(target.weight):
+            raise ValueError("sample_weight contains NaN or infinity")
+        if not math.isfinite(target.variance):
+            raise ValueError("y contains NaN, infinity or values too large to square in float64")
+        return Census(target, float(self.xp.min(self.target)), least_weight, self.size())
+
+    def class_totals(self, n_classes: int) -> np.ndarray:
+        """The total weight of each class."""
+        weight = None if self.weight is None else self.to_host(self.weight)
+        return np.bincount(self.to_host(self.target).astype(np.intp), weight, n_classes).astype(float)
+
+    def survey(self) -> Moments:
+        """The columns' moments. This is also the check that X is finite."""
+        columns = self.moments(self.weight)
+        if not math.isfinite(columns.variance.sum()):
+            refuse_non_finite(self.X)
+        return columns
+
+    def diagonal(self, request: Curvature, output: int) -> Moments:
+        """The columns' moments, with each row weighted by its curvature for one score."""
+        return self.moments(self.curvatures(request)[output, :])
+
+    def gram(self, request: Curvature, precision: np.ndarray, share: float, basis: Any, joint: bool) -> Any:
+        """Each score's Hessian, or with ``joint`` that of all together, from about a ``share`` of the rows."""
+        xp, center, curvatures = self.xp, request.scorer.center, self.curvatures(request)
+        if share < 1 and self._leverage is None:
+            distances = self.distances(center, precision)
+            self._leverage = distances + 0.2 * float(xp.mean(distances)) + 1.0
+        together = self._sample(xp.sum(curvatures, axis=0), share) if joint else None
+        grams = []
+        for curvature in self._unstack(curvatures):
+            rows, repeats = together or self._sample(curvature, share)
+            grams.append(
+                self.outer_products(rows, (xp.take(curvature, rows) * repeats)[None, :], center, basis)
+            )
+        if not together:
+            return np.stack(grams)
+        # Under softmax, the block for two different classes weighs each row by minus their probabilities.
+        width = len(grams[0])
+        hessian = np.zeros((len(grams) * width,) * 2)
+        if isinstance(request.loss, Softmax):
+            chances = request.loss.predict(self._unstack(xp.take(self._scored[1], rows, axis=1)))
+            weight = repeats if self.weight is None else repeats * xp.take(self.weight, rows)
+            hessian -= self.outer_products(rows, xp.stack(chances) ** 2 * weight, center, basis)
+        for k, gram in enumerate(grams):
+            hessian[k * width : (k + 1) * width, k * width : (k + 1) * width] = gram
+        return hessian[None]
+
+    def fading(self, request: Curvature, step: Scorer, length: float, negligible: float) -> int:
+        """How many rows would lose much of their curvature by a step of this standardised length."""
+        xp = self.xp
+        if self._leverage is not None and length**2 * float(xp.max(self._leverage)) < 0.25:
+            return 0
+        before = self.curvatures(request)
+        after = xp.stack(
+            request.loss.curvatures(self.target, self._unstack(self._scored[1] + self.scores(step)))
+        )
+        after = after if self.weight is None else after * self.weight
+        return int(xp.count_nonzero((after < 0.5 * before) & (before > negligible)))
+
+    def curvatures(self, request: Curvature) -> Array:
+        """The weighted second derivative of each row's loss with respect to each score."""
+        if self._scored[0] is not request.scorer:
+            self._scored = request.scorer, self.scores(request.scorer)
+        loss, scores = request.loss, self._unstack(self._scored[1])
+        curvatures = self.xp.stack(loss.curvatures(self.target, scores))
+        if request.damping:
+            slopes = list(scores)
+            value = loss.apply(self.target, scores, slopes)
+            parabola = self.xp.stack(slopes) ** 2 / (2.0 * value + 1e-300)
+            curvatures = where(curvatures > 0.0, curvatures, request.damping * parabola)
+        return curvatures if self.weight is None else curvatures * self.weight
+
+    def _sample(self, curvature: Array, share: float) -> tuple[Array, Array]:
+        """Rows drawn in proportion to what they add to the Hessian, and how many rows each stands for.
+
+        Outliers and rare categories are thus always in. The draw is systematic, so it needs no seed.
+        """
+        xp = self.xp
+        if share >= 1:
+            return xp.arange(self.n_rows, device=curvature.device), xp.ones_like(curvature)
+        importance = curvature * self._leverage
+        chance = importance
+        for _ in range(2):  # the second round gives out what rows that are certain could not use
+            chance = xp.clip(chance * (share * self.n_rows / (float(xp.sum(chance)) or 1.0)), max=1.0)
+        drawn = xp.floor(xp.cumulative_sum(chance, include_initial=True) + 0.5)
+        rows = xp.nonzero(drawn[1:] > drawn[:-1])[0]
+        return rows, 1.0 / xp.take(chance, rows)
+
+    # Moving between libraries.
+
+    def heaviest(self, weight: Array) -> int:
+        return 0 if weight is None else int(self.xp.argmax(weight))
+
+    def _unstack(self, matrix: Array) -> list[Array]:
+        return [matrix[k, ...] for k in range(matrix.shape[0])]
+
+    def to_device(self, array: np.ndarray) -> Array:
+        return array if self.xp is np else self.xp.asarray(array, device=self.target.device, copy=True)
+
+    def to_host(self, array: Array) -> Any:
+        return array if self.xp is np else np.from_dlpack(array, device="cpu")

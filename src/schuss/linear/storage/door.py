@@ -1,0 +1,77 @@
+"""Checks on data as it comes in. Kernels check nothing, so whatever could mislead them stops here."""
+
+import sys
+from typing import Any, NoReturn
+
+import numpy as np
+
+from schuss.elementwise import namespace
+from schuss.jit import kernel, unsigned
+
+_SMALL = 2**14
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(X)
+
+
+def matrix(X: Any) -> Any:
+    """X as a NumPy array or a sound CSR matrix, of a type that kernels read. It is copied only if need be."""
+    if is_sparse(X):
+        X = _sound_csr(X)
+    native = X.dtype.isnative and (X.dtype.kind in "biu" or X.dtype in (np.float32, np.float64))
+    if not native:
+        return X.astype(np.float64)
+    return X if is_sparse(X) else np.require(X, requirements=["ALIGNED", "ENSUREARRAY"])
+
+
+def _sound_csr(X: Any) -> Any:
+    if X.format in ("csr", "csc"):
+        lines, width = X.shape if X.format == "csr" else X.shape[::-1]
+        starts = X.indptr
+        stored = min(len(X.indices), len(X.data))
+        if len(starts) != lines + 1 or starts[0] or starts[-1] > stored or (starts[1:] < starts[:-1]).any():
+            raise ValueError("X is a damaged sparse matrix: its index pointers do not fit its data")
+        _check_indices(X.indices[: starts[-1]], width)
+    elif X.format == "coo":
+        for indices, width in zip(X.coords, X.shape, strict=True):
+            _check_indices(indices, width)
+    X = X.tocsr()
+    if X.nnz < _SMALL or _repeats_an_index(X.indptr, X.indices, np.zeros(X.shape[1], np.int64)):
+        X = X.astype(np.result_type(X.dtype, np.float32) if X.dtype.kind == "f" else np.float64)
+        X.has_canonical_format = X.has_sorted_indices = False
+        X.sum_duplicates()
+    return X
+
+
+def _check_indices(indices: np.ndarray, width: int) -> None:
+    # Seen as unsigned, a negative index is a huge one.
+    if indices.view(f"u{indices.itemsize}").max(initial=0) >= max(width, 1):
+        raise ValueError(f"X is a damaged sparse matrix: an index is out of range 0 to {width - 1}")
+
+
+@kernel
+def _repeats_an_index(starts: np.ndarray, indices: np.ndarray, last_row: np.ndarray) -> bool:
+    for i in range(1, len(starts)):
+        row = indices[starts[i - 1] : starts[i]]
+        disorder = False
+        for at in range(len(row) - 1):
+            disorder |= row[at] >= row[at + 1]
+        if disorder:
+            for at in range(len(row)):
+                if last_row[unsigned(row[at])] == i:
+                    return True
+                last_row[unsigned(row[at])] = i
+    return False
+
+
+def refuse_non_finite(X: Any) -> NoReturn:
+    """Says why a sum over X was not finite."""
+    values = X.data if is_sparse(X) else X
+    xp = namespace(values)
+    for name, test in (("NaN", xp.isnan), ("infinity", xp.isinf)):
+        found = xp.nonzero(test(values))
+        if found[0].shape[0]:
+            column = X.indices[found[0][0]] if is_sparse(X) else found[1][0]
+            raise ValueError(f"X contains {name}, in column {int(column)}. Fill in or drop such values first")
+    raise ValueError("X contains values too large to square in float64. Rescale those columns")
