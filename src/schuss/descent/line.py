@@ -4,6 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+from schuss.jit import inline
+
+Sample = tuple[float, float, float]
+"""A length, with the value and slope there."""
+UNKNOWN = (math.inf, math.inf, math.inf)
+
 
 class Valued(Protocol):
     @property
@@ -30,42 +36,51 @@ def search(
     at length 0. Differences of value within ``noise`` are left to the slopes to judge. Failing such a
     point, the lowest one found is returned, or None if none was lower than the start.
     """
-    near, far = (0.0, value, slope), None
-    length, best = min(first, longest), None
+    start = near = (0.0, value, slope)
+    far, length, best = UNKNOWN, min(first, longest), None
     for _ in range(tries):
         trial, trial_slope = probe(length)
         here = (length, trial.value, trial_slope)
-        lower = trial.value <= min(value + 1e-4 * length * slope, near[1]) + noise and math.isfinite(
-            trial_slope
-        )
-        if lower and (abs(trial_slope) <= -flatness * slope or (length >= longest and trial_slope < 0)):
-            return trial
-        if lower and trial.value < (value if best is None else best.value):
-            best = trial
-        if lower and trial_slope < 0:
-            behind, near = near, here
-        else:
-            far = here
-        if far is None:
-            length = min(_extrapolate(behind, near), longest)
-        elif far[0] - near[0] > 1e-12 * far[0]:
-            length = _interpolate(near, far, noise)
-        else:
+        if has_fallen(start, near, here, noise):
+            if abs(trial_slope) <= -flatness * slope or (length >= longest and trial_slope < 0):
+                return trial
+            if trial.value < (value if best is None else best.value):
+                best = trial
+        near, far, length = narrow(start, near, far, here, noise)
+        if not length:
             break
+        length = min(length, longest)
     return best
 
 
-Sample = tuple[float, float, float]
-"""A length, with the value and slope there."""
+@inline
+def has_fallen(start: Sample, near: Sample, here: Sample, noise: float) -> bool:
+    return here[1] <= min(start[1] + 1e-4 * here[0] * start[2], near[1]) + noise and math.isfinite(here[2])
 
 
+@inline
+def narrow(
+    start: Sample, near: Sample, far: Sample, here: Sample, noise: float
+) -> tuple[Sample, Sample, float]:
+    """The samples on either side of the minimum, and the length to try next: 0 if none is left."""
+    if not (has_fallen(start, near, here, noise) and here[2] < 0):
+        far = here
+    elif far[0] == math.inf:
+        return here, far, _extrapolate(near, here)
+    else:
+        near = here
+    return near, far, _interpolate(near, far, noise) if far[0] - near[0] > 1e-12 * far[0] else 0.0
+
+
+@inline
 def _extrapolate(behind: Sample, near: Sample) -> float:
     """Where the slope, continued straight, would be zero."""
     flattening = near[2] - behind[2]
-    reach = -near[2] / flattening if flattening > 0 else 8.0
+    reach = -near[2] / flattening if flattening > 0 else 3.0 if flattening < 0 else 8.0
     return near[0] + (near[0] - behind[0]) * min(max(reach, 0.5), 100.0)
 
 
+@inline
 def _interpolate(near: Sample, far: Sample, noise: float) -> float:
     """The minimum of the cubic through both ends, kept away from them."""
     span = far[0] - near[0]

@@ -1,0 +1,163 @@
+"""Counts the problems that `schuss.minimize` solves beside SciPy, and the evaluations it needs. Times nothing.
+
+    python benchmarks/accuracy.py nist FOLDER       the .dat files of NIST's nonlinear regression sets
+    python benchmarks/accuracy.py cutest --letters A-G       needs `pip install optiprofiler`
+
+Every solver runs at its defaults. CUTEst's problems are slow pure Python, so a full run takes hours;
+``--largest-cost`` leaves out those whose single evaluation makes many Python calls.
+"""
+
+import argparse
+import contextlib
+import cProfile
+import math
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import scipy.optimize
+
+import schuss
+
+SCIPY_METHODS = [
+    "BFGS",
+    "L-BFGS-B",
+    "CG",
+    "TNC",
+    "SLSQP",
+    "Newton-CG",
+    "trust-constr",
+    "Nelder-Mead",
+    "Powell",
+]
+
+
+def read_nist(path):
+    """A set's sum of squares, its two starts, and the certified parameters and sum."""
+    text = path.read_text()
+    table = np.array(
+        [row.split()[:3] for row in re.findall(r"^ *b\d+ = (.*)", text, re.MULTILINE)], dtype=float
+    )
+    y, *columns = np.loadtxt(path, skiprows=60).T
+    left, model = re.search(r"^ *(y|log\[y\]) += (.*?)\+ +e *$", text, re.MULTILINE | re.DOTALL).groups()
+    model = compile(" ".join(model.replace("[", "(").replace("]", ")").split()), path.name, "eval")
+    known = {name: getattr(np, name) for name in ("exp", "sin", "cos", "arctan", "pi")}
+    known |= {"x": columns[0], "x1": columns[0], "x2": columns[-1], "__builtins__": {}}
+    target = y if left == "y" else np.log(y)
+
+    def squares(b):
+        return ((eval(model, known | {f"b{i + 1}": each for i, each in enumerate(b)}) - target) ** 2).sum()
+
+    least = float(re.search(r"Residual Sum of Squares: +(\S+)", text)[1])
+    return squares, table.T[:2], table[:, 2], least
+
+
+def complex_step(function):
+    """The gradient to full precision, from the function's values at complex points."""
+    return lambda x: np.array([function(x + 1e-100j * row).imag for row in np.eye(len(x))]) * 1e100
+
+
+def nist(folder):
+    """A success is false if it lacks 4 digits, and a further solver can still lower the sum."""
+    for with_gradient in (True, False):
+        counts = {name: [0, 0] for name in ["schuss", *SCIPY_METHODS] if with_gradient or name != "Newton-CG"}
+        paths = sorted(folder.glob("*.dat"))
+        for path in paths:
+            squares, starts, certified, least = read_nist(path)
+            jac = complex_step(squares) if with_gradient else None
+            for start in starts:
+                for name, tally in counts.items():
+                    result = solve(name, squares, start, jac, None)
+                    right = (abs(result.x - certified) <= 1e-4 * abs(certified)).all()
+                    tally[0] += right
+                    if result.success and not right and result.fun > least * (1 + 1e-9):
+                        further = lowest_nearby(squares, complex_step(squares), result.x, None)
+                        tally[1] += further < result.fun * (1 - 1e-6)
+        print(f"\n{'With' if with_gradient else 'Without'} a gradient, of {2 * len(paths)} runs:")
+        for name, (right, false) in counts.items():
+            print(f"  {name:14}{right:3} with 4 digits{false:5} false successes")
+
+
+def solve(name, fun, x0, jac, bounds):
+    if name == "schuss":
+        return schuss.minimize(fun, x0, jac=jac, bounds=bounds, progress=False)
+    return scipy.optimize.minimize(fun, x0, jac=jac, bounds=bounds, method=name)
+
+
+def lowest_nearby(fun, jac, x, bounds):
+    """The lowest value that SciPy reaches from x when it is told not to stop."""
+    options = {"ftol": 0, "gtol": 0, "maxfun": 300, "maxcor": 30}
+    runs = [scipy.optimize.minimize(fun, x, jac=jac, bounds=bounds, method="L-BFGS-B", options=options)]
+    if bounds is None:
+        runs.append(
+            scipy.optimize.minimize(fun, x, jac=jac, method="BFGS", options={"gtol": 0, "maxiter": 100})
+        )
+    return np.nanmin([fun(x), *(run.fun for run in runs)])
+
+
+def cutest(letters, largest_cost):
+    """The minimum of a problem is the lowest value that any solver reached."""
+    from optiprofiler.problem_libs.s2mpj import s2mpj_load, s2mpj_select
+
+    names = [name for name in s2mpj_select({"ptype": "ub", "maxdim": 100}) if re.match(f"[{letters}]", name)]
+    solved, ratios, false, tried = {"schuss": [], "L-BFGS-B": [], "BFGS": []}, [], [], {}
+    for name in names:
+        problem = s2mpj_load(name)
+        if python_calls(problem.grad, problem.x0) > largest_cost:
+            continue
+        tried[name] = is_free = problem.ptype == "u"
+        bounds = None if is_free else scipy.optimize.Bounds(problem.xl, problem.xu)
+        x0 = np.clip(problem.x0, problem.xl, problem.xu)
+        runs = {each: record(each, problem, x0, bounds) for each in solved if is_free or each != "BFGS"}
+        ours = runs["schuss"][0]
+        least = np.nanmin([result.fun for result, _ in runs.values()])
+        margin = 1e-6 * min(problem.fun(x0) - least, max(1, abs(least)))
+        needed = {}
+        for each, (result, values) in runs.items():
+            if result.fun <= least + margin:
+                solved[each].append(name)
+                needed[each] = 1 + np.argmax(np.array(values) <= least + margin)
+        if "schuss" in needed and "L-BFGS-B" in needed:
+            ratios.append(needed["schuss"] / needed["L-BFGS-B"])
+        if ours.success and lowest_nearby(problem.fun, problem.grad, ours.x, bounds) < ours.fun - margin:
+            false.append(name)
+        print(
+            f"{name:12}{ours.reason:16}", *(f"{each} {count}" for each, count in needed.items()), flush=True
+        )
+    print(f"\nOf {len(tried)} problems, {sum(tried.values())} of them free:")
+    for each, done in solved.items():
+        print(f"  {each:10} solves {len(done)}, {sum(tried[name] for name in done)} of them free")
+    print(
+        f"Evaluations against L-BFGS-B, geometric mean of {len(ratios)}: {np.exp(np.log(ratios).mean()):.2f}"
+    )
+    print(f"False successes: {', '.join(false) or 'none'}")
+
+
+def record(solver, problem, x0, bounds):
+    """A solver's result, and the value at each point where it asked for the value or the gradient."""
+    values = []
+
+    def both(x):
+        values.append(problem.fun(x))
+        return values[-1], problem.grad(x)
+
+    return solve(solver, both, x0, True, bounds), values
+
+
+def python_calls(function, x):
+    with cProfile.Profile() as profile:
+        function(x)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    suites = parser.add_subparsers(dest="suite", required=True)
+    suites.add_parser("nist").add_argument("folder", type=Path)
+    options = suites.add_parser("cutest")
+    options.add_argument("--letters", default="A-G")
+    options.add_argument("--largest-cost", type=int, default=math.inf)
+    settings = vars(parser.parse_args())
+    warnings.simplefilter("ignore")
+    {"nist": nist, "cutest": cutest}[settings.pop("suite")](**settings)

@@ -1,0 +1,161 @@
+"""A quadratic model of the function near a point, measured from differences of the gradient.
+
+With few variables the whole Hessian is measured. With many, conjugate gradients ask it only for products,
+so memory stays linear. Directions are scaled so that a length of 1 changes x by about its own size.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from schuss.descent.objective import DOUBLE, Objective, Point
+from schuss.descent.step import clip
+
+FEW = 100
+"""The most free variables for which the whole Hessian is measured."""
+
+
+@dataclass
+class Model:
+    step: np.ndarray
+    """Newton's step, with downward curvature taken as upward."""
+    gain: float
+    """The fall in value that the step promises."""
+    directions: np.ndarray
+    """Rows: directions whose curvature is known, from the least curved on."""
+    curvatures: np.ndarray
+    firm: bool
+    """Whether every direction curves upward by a safe margin."""
+    stiffness: np.ndarray | None = None
+    """If the directions span the free variables: the curvatures from which the step was computed."""
+
+
+@functools.lru_cache(maxsize=4)
+def scatter(n: int) -> np.ndarray:
+    """Arbitrary but fixed numbers of either sign, between 0.5 and 1 in size."""
+    uniform = np.random.default_rng(0).uniform(-0.5, 0.5, n)
+    return uniform + np.copysign(0.5, uniform)
+
+
+class Gauge:
+    """Measures curvature near a point, among the variables that are ``free`` (None means all)."""
+
+    def __init__(self, objective: Objective, point: Point, size: np.ndarray, free: np.ndarray | None) -> None:
+        self._objective, self._size, self._free = objective, size, free
+        self._spacing = objective.spacing(size)
+        self._exact = objective.epsilon == DOUBLE and not objective.differenced
+        self._centre = point.x
+        self._gradient = self._at_centre = self._of_free(point.gradient)
+        if objective.limits is not None:
+            # From a little way inside the bounds, there is room on both sides.
+            low, high = objective.limits
+            room = np.minimum(_WIDER * self._spacing, (high - low) / 2) * free
+            self._spacing = np.where(free, np.minimum(self._spacing, room), self._spacing)
+            self._centre = clip(point.x, (low + room, high - room))
+            if (self._centre != point.x).any():
+                self._at_centre = self._gradient_at(self._centre)
+
+    def whole(self) -> Model | None:
+        """The model from the whole Hessian, or None if that is not finite."""
+        basis = np.diag(self._size) if self._free is None else _rows(self._size, self._free)
+        hessian = basis @ np.array([self._bend(row) for row in basis]).T
+        if not math.isfinite(hessian.sum()):
+            return None
+        curvatures, turn = np.linalg.eigh(hessian + hessian.T)
+        curvatures, directions = curvatures / 2, turn.T @ basis
+        unsure = (1e-5 if self._exact else 1e-3) * abs(curvatures).max()
+        firm = bool(curvatures[0] > unsure)
+        if not firm:
+            self._look_closer(directions, curvatures, abs(curvatures) <= unsure)
+            order = np.argsort(curvatures)
+            directions, curvatures = directions[order], curvatures[order]
+        slopes = directions @ self._gradient
+        stiffness = np.maximum(np.maximum(abs(curvatures), abs(slopes)), 1e-300)
+        lengths = slopes / stiffness
+        return Model(-lengths @ directions, lengths @ slopes / 2, directions, curvatures, firm, stiffness)
+
+    def _look_closer(self, directions: np.ndarray, curvatures: np.ndarray, soft: np.ndarray) -> None:
+        """Measures the soft directions again, on their own: beside the stiff ones, they were lost in error."""
+        for _ in range(2):
+            if soft.all() or not soft.any():
+                return
+            bends = np.array([self._bend(row, central=True) for row in directions[soft]])
+            coupling = bends @ directions[~soft].T
+            leaning = coupling / curvatures[~soft]
+            hessian = bends @ directions[soft].T - leaning @ coupling.T
+            if not math.isfinite(hessian.sum()):
+                return
+            values, turn = np.linalg.eigh((hessian + hessian.T) / 2)
+            directions[soft] = turn.T @ (directions[soft] - leaning @ directions[~soft])
+            curvatures[soft] = values
+            soft = soft & (abs(curvatures) < 1e-6 * abs(values).max())
+
+    def by_products(self, scaling: np.ndarray | None, budget: int, enough: float) -> Model | None:
+        """The model from about ``budget`` products. A step longer than ``enough`` is not refined further."""
+        metric = self._of_free(np.ones(len(self._size)) if scaling is None else scaling / scaling.max())
+        step, solved, found = self._solve(-self._gradient, metric, 1e-6, budget, enough)
+        if abs(step / self._size).max() <= enough:
+            # The gradient may have no part in a direction that curves down. An arbitrary vector has.
+            pull = self._of_free(scatter(len(metric)) / np.sqrt(np.where(metric > 0, metric, 1.0)))
+            found += self._solve(pull, metric, 0.1 / math.sqrt(len(metric)), budget, math.inf)[2]
+        found.sort(key=lambda each: each[0])
+        curvatures = np.array([curvature for curvature, _ in found])
+        if not math.isfinite(curvatures.sum()):
+            return None
+        firm = solved and len(found) > 0 and bool(curvatures[0] > 1e-5 * curvatures[-1] > 0)
+        return Model(
+            step, -(step @ self._gradient) / 2, np.array([row for _, row in found]), curvatures, firm
+        )
+
+    def _solve(
+        self, pull: np.ndarray, metric: np.ndarray, accuracy: float, budget: int, enough: float
+    ) -> tuple[np.ndarray, bool, list[tuple[float, np.ndarray]]]:
+        """Solves ``Hessian @ step = pull``. Also: whether it did, and the least and most curved directions met."""
+        step, residual = np.zeros(len(pull)), pull / max(abs(pull).max(), 1e-300)
+        unit, search = abs(pull).max(), metric * residual
+        first = square = residual @ search
+        met: list[tuple[float, np.ndarray]] = []
+        for _ in range(budget):
+            if not square > accuracy**2 * first:
+                return step, True, met
+            norm = abs(search / self._size).max()
+            direction = search / norm
+            bend = self._bend(direction)
+            curvature, slope = direction @ bend, square / norm
+            met = sorted([*met, (curvature, direction)], key=lambda each: each[0])
+            del met[1:-1]
+            step += unit * slope / max(abs(curvature), unit * slope) * direction
+            if not curvature > 0 or abs(step / self._size).max() > enough:
+                break
+            residual -= slope / curvature * bend
+            square, previous = residual @ (metric * residual), square
+            search = metric * residual + square / previous * search
+        return step, False, met
+
+    def _bend(self, direction: np.ndarray, central: bool = False) -> np.ndarray:
+        """The Hessian times ``direction``."""
+        length = 1 / abs(direction / self._spacing).max()
+        if not central:
+            return (self._gradient_at(self._centre + length * direction) - self._at_centre) / length
+        length *= _WIDER if self._exact else 1.0
+        ahead, behind = (self._gradient_at(self._centre + way * direction) for way in (length, -length))
+        return (ahead - behind) / (2 * length)
+
+    def _gradient_at(self, x: np.ndarray) -> np.ndarray:
+        return self._of_free(self._objective.gradient(clip(x, self._objective.limits)))
+
+    def _of_free(self, vector: np.ndarray) -> np.ndarray:
+        return vector if self._free is None else np.where(self._free, vector, 0.0)
+
+
+_WIDER = 10.0
+
+
+def _rows(size: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The chosen rows of ``diag(size)``."""
+    columns = np.flatnonzero(chosen)
+    rows = np.zeros((len(columns), len(size)))
+    rows[np.arange(len(columns)), columns] = size[columns]
+    return rows

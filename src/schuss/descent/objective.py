@@ -1,0 +1,79 @@
+"""What a descent knows about the function that it goes down."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from schuss.descent.step import Limits
+
+DOUBLE, SINGLE = 2.0**-52, 2.0**-23
+
+
+class Point(NamedTuple):
+    x: np.ndarray
+    value: float
+    gradient: np.ndarray
+
+
+class Device(Protocol):
+    """Where a function of another library's arrays runs."""
+
+    def place(self, x: np.ndarray) -> Any: ...
+    def fetch(self, x: Any) -> np.ndarray: ...
+    def gradient(self, x: Any) -> Any: ...
+
+
+class Objective:
+    """Values and gradients within limits, and how far they can be trusted.
+
+    Subclasses define `evaluate`. No method keeps or changes the ``x`` that it is given.
+    """
+
+    values = gradients = 0
+    """How many of each have been computed."""
+    epsilon = DOUBLE
+    """The precision in which the function is computed."""
+    noise = 0.0
+    """The scatter of the values, where it was last measured."""
+    differenced = False
+    """Whether the gradient comes from differences of values."""
+    device: Device | None = None
+    """If given, gradients can be had there without moving x."""
+    compilable = False
+    """Whether there is an `inlined` form."""
+
+    def __init__(self, start: np.ndarray, limits: Limits) -> None:
+        self.limits = limits
+        magnitude = np.minimum(abs(start), 1.0)
+        self.floor = magnitude if magnitude.all() else np.where(magnitude, magnitude, magnitude.max() or 1.0)
+
+    def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        raise NotImplementedError
+
+    def value(self, x: np.ndarray) -> float:
+        return self.evaluate(x)[0]
+
+    def gradient(self, x: np.ndarray) -> np.ndarray:
+        return self.evaluate(x)[1]
+
+    def inlined(self) -> Any:
+        """A struct for kernels, whose ``evaluate(x, gradient)`` fills in the gradient."""
+        raise NotImplementedError
+
+    def at(self, x: np.ndarray) -> Point:
+        return Point(x, *self.evaluate(x))
+
+    def size(self, x: np.ndarray) -> np.ndarray:
+        """What distances are relative to: ``|x|``, or near zero the size of the start, up to 1."""
+        return np.maximum(abs(x), self.floor)
+
+    def rounding(self, value: float) -> float:
+        """The largest change in a value that could be an error of computation."""
+        return 4 * self.epsilon * abs(value) + 4 * self.noise
+
+    def spacing(self, size: np.ndarray) -> np.ndarray:
+        """How far to move each variable so that the change in the gradient shows the curvature."""
+        return self.epsilon**0.5 * size
+
+    def sharpen(self) -> None:
+        """Asks for the most accurate gradients from now on."""

@@ -1,0 +1,147 @@
+"""Textbook steps of any rule, at three speeds.
+
+A short run takes its steps with array operations, in any array library, and never waits for the compiler.
+A long one takes each step in a kernel. If the gradient can be compiled too, the whole loop is one kernel.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from schuss.descent.objective import Objective
+from schuss.descent.run import horizon
+from schuss.descent.step import advance, look_ahead
+from schuss.elementwise import Value, maximum, namespace
+from schuss.jit import Kernel, inline, kernel, put, take
+from schuss.rules import Rule
+
+X, BEFORE, AHEAD, FLOOR, LOW, HIGH = range(6)
+"""The rows of a kernel's ``vectors``."""
+
+
+class Walker:
+    """A rule on its way: at ``x``, one step on from ``before``, and wanting the gradient at ``ahead``."""
+
+    whole = False
+    """Whether `stride` computes the gradients itself, in compiled code."""
+
+    def __init__(
+        self, objective: Objective, x: np.ndarray, rule: Rule, place: Callable[..., Value] = np.array
+    ):
+        """``place`` copies an array to where the steps are to be taken."""
+        self.rule, self.clock, self.horizon = rule, rule.start, horizon(x)
+        self.x = self.before = self.ahead = place(x)
+        self.floor = place(objective.floor)
+        self.limits = objective.limits and (place(objective.limits[0]), place(objective.limits[1]))
+        self.memory = tuple(place(np.zeros(len(x))) for _ in range(rule.slots))
+
+    def step(self, gradient: Value, rate: float) -> float:
+        """Returns the relative length of the step, or infinity if x has run away."""
+        self.clock, self.before = self.rule.tick(self.clock), self.x
+        self.x, self.memory = advance(self.rule, self.x, gradient, self.memory, rate, self.clock, self.limits)
+        self.ahead = look_ahead(self.rule, self.x, self.memory, self.limits)
+        largest, size = namespace(self.x).max, maximum(abs(self.x), self.floor)
+        return (
+            float(largest(abs(self.x - self.before) / size))
+            if float(largest(size)) < self.horizon
+            else math.inf
+        )
+
+    def stride(
+        self, gradient: Callable[[Value], Value], rates: np.ndarray, small: float
+    ) -> tuple[int, float]:
+        """Steps at each rate, until one is ``small`` or runs away. Returns their number and the last's length."""
+        step, taken, moved = self.step, 0, 0.0
+        for rate in rates.tolist():
+            taken += 1
+            moved = step(gradient(self.ahead), rate)
+            if not small < moved < math.inf:
+                break
+        return taken, moved
+
+
+class CompiledWalker(Walker):
+    """Takes over from a `Walker`. Raises whatever Numba does if the rule or the function is beyond it."""
+
+    def __init__(self, walker: Walker, inlined: Any = None) -> None:
+        n = len(walker.x)
+        self.rule, self.limits, self.horizon = walker.rule, walker.limits, walker.horizon
+        bounds = walker.limits or np.empty((2, 0))
+        vectors = np.array(
+            [walker.x, walker.before, walker.ahead, walker.floor, *(b for b in bounds if len(b))]
+        )
+        self.x, self.before, self.ahead, self.floor = vectors[:LOW]
+        self.memory = tuple(np.array(np.broadcast_to(slot, n), dtype=float) for slot in walker.memory)
+        self._clocks = tuple(np.array([hand], dtype=float) for hand in walker.clock)
+        state = self.rule, vectors, self.memory, self._clocks, self.limits and True, self.horizon
+        self.whole = inlined is not None
+        if not self.whole:
+            self.step = functools.partial(_step.specialise(*state, self.x, 0.0), *state)  # type: ignore[method-assign]
+        else:
+            arguments = (*state, inlined, np.empty(n))
+            stride = _stride.specialise(*arguments, self.x, 0.0)
+            self.stride = lambda gradient, rates, small: stride(*arguments, rates, small)  # type: ignore[method-assign]
+
+    @property
+    def clock(self) -> tuple[float, ...]:  # type: ignore[override]
+        return take(self._clocks, 0)
+
+
+@inline
+def _step_in_place(
+    rule: Rule,
+    vectors: Any,
+    memory: Any,
+    clocks: Any,
+    bounded: Any,
+    horizon: float,
+    gradient: Any,
+    rate: float,
+) -> float:
+    clock = rule.tick(take(clocks, 0))
+    put(clocks, 0, clock)
+    moved, inside = 0.0, True
+    for i in range(len(gradient)):
+        x, limits = vectors[X, i], _limits_of(vectors, i, bounded)
+        landed, remembered = advance(rule, x, gradient[i], take(memory, i), rate, clock, limits)
+        put(memory, i, remembered)
+        vectors[BEFORE, i], vectors[X, i] = x, landed
+        vectors[AHEAD, i] = look_ahead(rule, landed, remembered, limits)
+        inside &= abs(landed) < horizon
+        moved = max(moved, abs(landed - x) / max(abs(landed), vectors[FLOOR, i]))
+    return moved if inside else math.inf
+
+
+@inline
+def _limits_of(vectors: Any, i: int, bounded: Any) -> Any:
+    if bounded is None:
+        return None
+    return vectors[LOW, i], vectors[HIGH, i]
+
+
+def _stride_in_place(
+    rule: Rule,
+    vectors: Any,
+    memory: Any,
+    clocks: Any,
+    bounded: Any,
+    horizon: float,
+    function: Any,
+    gradient: Any,
+    rates: Any,
+    small: float,
+) -> tuple[int, float]:
+    ahead, moved = vectors[AHEAD], 0.0
+    for taken in range(len(rates)):
+        function.evaluate(ahead, gradient)
+        moved = _step_in_place(rule, vectors, memory, clocks, bounded, horizon, gradient, rates[taken])
+        if not small < moved < math.inf:
+            return taken + 1, moved
+    return len(rates), moved
+
+
+_step = kernel(_step_in_place)
+_stride = Kernel(_stride_in_place, allocates=True)

@@ -1,0 +1,178 @@
+"""The user's function as an objective: every call is counted, and what it returns is checked.
+
+The function gets a copy of x and its gradient is copied, so it may overwrite the one and reuse the other.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from schuss.descent.objective import DOUBLE, SINGLE, Objective
+from schuss.descent.step import Limits
+from schuss.functions.arrays import Library, to_numpy
+from schuss.functions.formula import Formula
+from schuss.jit import Struct
+
+Function = Callable[..., Any]
+
+
+class FormulaCalls(Objective):
+    def __init__(self, formula: Formula, start: np.ndarray, limits: Limits) -> None:
+        super().__init__(start, limits)
+        self._formula, self.compilable = formula, formula.size <= 2_000
+
+    def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        self.values += 1
+        self.gradients += 1
+        return self._formula.value_and_gradient(x)
+
+    def inlined(self) -> Any:
+        return self._formula.inlined
+
+
+class Calls(Objective):
+    """``jac`` is a function, True if ``fun`` returns the gradient too, or None if there is no gradient."""
+
+    def __init__(
+        self,
+        fun: Function,
+        jac: Function | bool | None,
+        args: tuple[Any, ...],
+        start: np.ndarray,
+        limits: Limits,
+    ) -> None:
+        super().__init__(start, limits)
+        self.args, self._fun, self._shape = args, fun, start.shape
+        self._jac, self._together = jac if callable(jac) else None, jac is True
+        self._copy: Function = np.ndarray.copy
+        self.compilable = hasattr(fun if jac is True else jac, "py_func")
+
+    def give(self, shape: tuple[int, ...], library: Library | None) -> None:
+        """Has the function called with arrays of this shape, or of that library."""
+        self._given_shape = shape
+        if library is not None:
+            self._copy, self.epsilon = library.place, library.epsilon
+            self.device = _OnDevice(self, library) if self._jac or self._together else None
+        elif len(shape) > 1:
+            self._copy = lambda x: x.reshape(shape).copy()
+        self.compilable &= library is None and len(shape) <= 1
+
+    def value(self, x: np.ndarray) -> float:
+        if self._together:
+            return self.evaluate(x)[0]
+        self.values += 1
+        try:
+            value = self._fun(self._copy(x), *self.args)
+        except (OverflowError, ValueError) as error:
+            return self._excuse(error)
+        return value if isinstance(value, float) else self._as_value(value)
+
+    def gradient(self, x: np.ndarray) -> np.ndarray:
+        if self._jac is None:
+            return self.evaluate(x)[1]
+        self.gradients += 1
+        try:
+            gradient = self._jac(self._copy(x), *self.args)
+        except (OverflowError, ValueError) as error:
+            return np.full(self._shape, self._excuse(error))
+        if type(gradient) is np.ndarray and gradient.dtype is _FLOAT and gradient.shape == self._shape:
+            return gradient.copy()
+        return self._as_gradient(gradient)
+
+    def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        if not self._together:
+            value = self.value(x)
+            return value, self.gradient(x) if math.isfinite(value) else np.full(self._shape, math.nan)
+        try:
+            value, gradient = self.both(self._copy(x))
+        except (OverflowError, ValueError) as error:
+            return self._excuse(error), np.full(self._shape, math.nan)
+        return value if isinstance(value, float) else self._as_value(value), self._as_gradient(gradient)
+
+    def both(self, x: Any) -> tuple[Any, Any]:
+        self.values += 1
+        self.gradients += 1
+        returned = self._fun(x, *self.args)
+        if not (isinstance(returned, (tuple, list)) and len(returned) == 2):
+            raise TypeError(
+                f"With jac=True, fun must return (value, gradient), not a {type(returned).__name__}."
+            )
+        return returned[0], returned[1]
+
+    def inlined(self) -> Any:
+        return _CompiledBoth(self._fun, self.args) if self._together else _Compiled(self._jac, self.args)
+
+    def _excuse(self, error: Exception) -> float:
+        """Past the start, the errors of Python's ``math`` count as the NaN that NumPy would return."""
+        is_math = isinstance(error, OverflowError) or "math domain error" in str(error)
+        if is_math and self.values > 1:
+            return math.nan
+        raise error
+
+    def _as_value(self, value: Any) -> float:
+        if isinstance(value, tuple) and len(value) == 2:
+            raise TypeError(
+                "fun must return one number, not a pair. If that is (value, gradient), pass jac=True."
+            )
+        array = self._as_floats(value, "fun")
+        if array.size != 1:
+            raise ValueError(f"fun must return one number, not an array of shape {array.shape}.")
+        return array.item()
+
+    def _as_gradient(self, gradient: Any) -> np.ndarray:
+        array = self._as_floats(gradient, "The gradient")
+        if array.shape == self._shape:
+            return array
+        if array.squeeze().shape != tuple(length for length in self._given_shape if length != 1):
+            raise ValueError(f"The gradient has shape {array.shape}, but x has shape {self._given_shape}.")
+        return array.ravel()
+
+    def _as_floats(self, returned: Any, source: str) -> np.ndarray:
+        dtype = str(getattr(returned, "dtype", type(returned).__name__)) if type(returned) is not list else ""
+        if returned is None or "complex" in dtype or isinstance(returned, str):
+            raise TypeError(f"{source} must give real numbers, not {dtype}.")
+        self.epsilon = max(self.epsilon, SINGLE if dtype.endswith("float32") else DOUBLE)
+        return to_numpy(returned)
+
+
+_FLOAT = np.dtype(float)
+
+
+class _OnDevice:
+    """Gradients of arrays that stay on their device."""
+
+    def __init__(self, calls: Calls, library: Library) -> None:
+        self._calls, self._library = calls, library
+        self.place = library.place
+
+    def fetch(self, x: Any) -> np.ndarray:
+        return to_numpy(x).ravel()
+
+    def gradient(self, x: Any) -> Any:
+        calls, copy = self._calls, self._library.copy
+        if calls._jac is None:
+            return copy(calls.both(copy(x))[1])
+        calls.gradients += 1
+        return copy(calls._jac(copy(x), *calls.args))
+
+
+class _Compiled(Struct):
+    """A gradient that Numba has compiled."""
+
+    function: Any
+    args: tuple[Any, ...]
+
+    def evaluate(self, x: Any, gradient: Any) -> None:
+        returned = self.call(x)
+        for i in range(min(len(gradient), len(returned))):
+            gradient[i] = returned[i]
+
+    def call(self, x: Any) -> Any:
+        return self.function(x, *self.args)
+
+
+class _CompiledBoth(_Compiled):
+    def call(self, x: Any) -> Any:
+        return self.function(x, *self.args)[1]

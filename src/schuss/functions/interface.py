@@ -1,0 +1,205 @@
+"""`minimize` and `compare`."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from schuss.errors import count, number
+from schuss.functions.arrays import to_numpy
+from schuss.functions.attempt import Attempt, Settings
+from schuss.functions.batches import as_data
+from schuss.functions.problem import Problem
+from schuss.functions.result import Result
+from schuss.progress import Progress
+from schuss.rules import RULES, Rule, as_rule
+from schuss.schedules import as_schedule
+
+
+def minimize(
+    fun: Callable[..., Any] | str,
+    x0: Any = None,
+    *,
+    args: Any = (),
+    jac: Callable[..., Any] | bool | None = None,
+    bounds: Any = None,
+    rule: Rule | str = "auto",
+    learning_rate: Any = "auto",
+    max_iter: int | None = None,
+    tol: float | None = None,
+    stop_at: float | None = None,
+    starts: int = 1,
+    data: Any = None,
+    batch_size: int | None = None,
+    random_state: Any = None,
+    trace: bool = False,
+    callback: Callable[..., Any] | None = None,
+    progress: bool | str = "auto",
+) -> Result:
+    """Finds a local minimum of a function or formula. ``success`` says that it really is one.
+
+    Parameters
+    ----------
+    fun : callable or str
+        ``fun(x, *args)`` of one array; ``fun(x, y, ...)`` of one number each; or a formula such as
+        ``"x**2 + y**2"``, whose variables are taken in natural order.
+    x0 : array, optional
+        The start. Without it, one is drawn within the bounds. If it is a torch, JAX, CuPy or other array-API
+        array, ``fun`` gets and the result holds such arrays, on the same device.
+    args : tuple
+        Further arguments of ``fun`` and ``jac``.
+    jac : callable or True, optional
+        The gradient, or True if ``fun`` returns ``(value, gradient)``. Without it, the gradient is exact for
+        formulas, automatic for torch and JAX, and otherwise comes from finite differences.
+    bounds : optional
+        A ``(low, high)`` pair for each variable, one pair for all, or SciPy's ``Bounds``. None is no limit.
+        The function is never called outside them.
+    rule : str or Rule
+        One of the nine rules or your own. ``"auto"`` is a quasi-Newton method, or ``"gd"`` at a given rate.
+    learning_rate : "auto", float, schedule or callable
+        Anything but ``"auto"`` gives exactly the textbook rule.
+    max_iter : int, optional
+        The most steps: 100,000 under a named rule at the automatic rate, otherwise 10,000. With a
+        ``batch_size``, the most epochs: 100 at a given rate, otherwise 1,000.
+    tol : float, optional
+        The relative distance from the minimum that will do: 1e-6. With 0, exactly ``max_iter`` steps are run.
+    stop_at : float, optional
+        Ends the run once the objective is this low.
+    starts : int
+        The number of starts. With several, the best result is returned, and lists the distinct ``minima``.
+    data : tuple of arrays, optional
+        Rows to fit: ``fun(x, *batch, *args)`` is the mean loss of a batch of them.
+    batch_size : int, optional
+        The rows in a batch, shuffled for each epoch. None takes all.
+    random_state : int or RandomState, optional
+        Seeds the starts and the shuffling.
+    trace : bool
+        Whether to keep the path, as ``trace.x`` and ``trace.fun``.
+    callback : callable, optional
+        ``callback(x)`` or ``callback(intermediate_result)``, after each step. It may raise ``StopIteration``.
+    progress : "auto" or bool
+        ``"auto"`` shows a bar on long runs in a terminal or notebook.
+
+    Examples
+    --------
+    >>> result = minimize("(1 - x)**2 + 100 * (y - x**2)**2", [-1.2, 1])
+    >>> result.success, result.x.round(8)
+    (True, array([1., 1.]))
+    """
+    schedule = as_schedule(learning_rate)
+    chosen = as_rule(rule, rate_is_given=schedule is not None)
+    rows = () if data is None else as_data(data)
+    if batch_size is not None:
+        if not rows:
+            raise ValueError("batch_size needs data=(X, y) to draw the batches from.")
+        batch_size = count("batch_size", batch_size)
+    if max_iter is None and batch_size is None:
+        max_iter = 100_000 if chosen is not None and schedule is None else 10_000
+    elif max_iter is None:
+        max_iter = 1_000 if schedule is None else 100
+    problem = Problem(fun, x0, rows + (args if isinstance(args, tuple) else (args,)), jac, bounds)
+    settings = Settings(
+        rule=chosen,
+        schedule=schedule,
+        max_iter=count("max_iter", max_iter, least=0),
+        tol=1e-6 if tol is None else number("tol", tol, 0.0, 1.0),
+        stop_at=None if stop_at is None else number("stop_at", stop_at, -math.inf, math.inf, "[]"),
+        data=rows,
+        batch_size=batch_size,
+        random=_when_needed(random_state),
+        trace=bool(trace),
+        callback=None if callback is None else _adapt(callback, problem),
+    )
+    points = list(problem.starts(count("starts", starts), settings.random))
+    if starts == 1:
+        total = None if settings.tol else settings.max_iter
+        with Progress(progress, total, "epoch" if batch_size else "step") as bar:
+            return Attempt(problem, points[0], settings, bar).result()
+    results = []
+    with Progress(progress, starts, "start") as bar:
+        for start in points:
+            results.append(Attempt(problem, start, settings, Progress(False)).result())
+            bar.update(len(results))
+            if results[-1].reason in ("stop_at", "callback"):
+                break
+    return _best(results, settings.tol, np.minimum(np.abs(points).max(axis=0), 1.0))
+
+
+def compare(
+    fun: Callable[..., Any] | str,
+    x0: Any = None,
+    *,
+    rules: Iterable[Rule | str] | Mapping[str, Rule | str] | None = None,
+    **same: Any,
+) -> dict[str, Result]:
+    """Runs `minimize` under each rule, from the same start, and returns the traced results by name.
+
+    ``rules`` is a list of rules or their names, or a dict of them by label: by default, all nine. Every
+    other setting is one of `minimize`, and is the same for all.
+
+    >>> results = compare("x**2 + 10 * y**2", [1, 1], rules=["gd", "adam"])
+    >>> {name: result.success for name, result in results.items()}
+    {'gd': True, 'adam': True}
+    """
+    if "rule" in same:
+        raise TypeError("compare takes rules=[...], not rule.")
+    if not isinstance(rules, Mapping):
+        listed = list(RULES) if rules is None else [rules] if isinstance(rules, (str, Rule)) else list(rules)
+        parsed = [as_rule(rule, rate_is_given=False) for rule in listed]
+        names = [rule.name if rule else "auto" for rule in parsed]
+        # Rules of one kind are told apart by their settings.
+        rules = {
+            name if names.count(name) == 1 else repr(rule): rule or "auto"
+            for name, rule in zip(names, parsed, strict=True)
+        }
+    seed = same.get("random_state")
+    if seed is None or isinstance(seed, np.random.RandomState):
+        same["random_state"] = int(_when_needed(seed)().randint(2**31))
+    return {label: minimize(fun, x0, rule=rule, **{"trace": True, **same}) for label, rule in rules.items()}
+
+
+def _when_needed(random_state: Any) -> Callable[[], np.random.RandomState]:
+    """A function that returns the one generator. Seeding it takes as long as solving a small problem."""
+    if isinstance(random_state, np.random.RandomState):
+        return lambda: random_state
+    seed, made = None if random_state is None else count("random_state", random_state, least=0), []
+
+    def generator() -> np.random.RandomState:
+        if not made:
+            made.append(np.random.RandomState(seed))
+        return made[0]
+
+    return generator
+
+
+def _adapt(callback: Callable[..., Any], problem: Problem) -> Callable[[np.ndarray, float], object]:
+    """Either of SciPy's two kinds of callback, as a function of x and its value."""
+    try:
+        wants_result = list(inspect.signature(callback).parameters) == ["intermediate_result"]
+    except ValueError:
+        wants_result = False
+    if wants_result:
+        return lambda x, value: callback(intermediate_result=Result(x=problem.as_given(x), fun=float(value)))
+    return lambda x, value: callback(problem.as_given(x))
+
+
+def _best(results: list[Result], tol: float, floor: np.ndarray) -> Result:
+    """The lowest result, with the distinct minima, lowest first, and the evaluations of all the starts."""
+    results.sort(key=lambda result: math.inf if math.isnan(result.fun) else result.fun)
+    found = [result for result in results if result.success]
+    points = np.array([to_numpy(result.x).ravel() for result in found])
+    resolution, minima = max(100 * tol, 1e-3), []
+    unclaimed = np.ones(len(found), dtype=bool)
+    for index, result in enumerate(found):
+        if unclaimed[index]:
+            size = np.maximum(abs(points[index]), floor)
+            same = unclaimed & (abs(points - points[index]) <= resolution * size).all(axis=1)
+            minima.append(Result(result, count=int(same.sum())))
+            unclaimed &= ~same
+    best = results[0]
+    if minima and minima[0].fun <= best.fun + 1e-12 * abs(best.fun):
+        best = found[0]
+    totals = {name: sum(result[name] for result in results) for name in ("nfev", "njev")}
+    return Result(best, minima=minima, **totals)

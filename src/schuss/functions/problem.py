@@ -1,0 +1,137 @@
+"""What is to be minimised, from where and within which bounds: the user's arguments, checked and put in order."""
+
+import inspect
+import math
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from schuss.descent.objective import Objective
+from schuss.descent.step import Limits, clip
+from schuss.functions.arrays import Library, is_foreign, to_numpy
+from schuss.functions.calls import Calls, FormulaCalls, Function
+from schuss.functions.formula import parse
+
+
+class Problem:
+    def __init__(self, fun: Any, x0: Any, args: tuple[Any, ...], jac: Any, bounds: Any) -> None:
+        if jac is False or (isinstance(jac, str) and jac in ("2-point", "3-point", "cs")):
+            jac = None
+        if not (jac is None or jac is True or callable(jac)):
+            raise TypeError(f"jac must be a function, True or None, not {jac!r}.")
+        self.library = Library(x0) if is_foreign(x0) else None
+        self.formula = parse(fun) if isinstance(fun, str) else None
+        self.args, self.variables = args, None
+        self.user_gradient = jac is not None
+        if self.formula is not None:
+            if args or jac is not None:
+                raise ValueError("A formula takes no args, data or jac: its gradient is worked out exactly.")
+            self.variables = self.formula.variables
+        elif not callable(fun):
+            raise TypeError(f"fun must be a function or a formula, not a {type(fun).__name__}.")
+        elif not args and len(names := _required_parameters(fun)) > 1:
+            self.variables, fun = names, _spread(fun)
+            jac = _spread(jac) if callable(jac) and len(_required_parameters(jac)) != 1 else jac
+        if self.library is not None and self.formula is None and jac is None:
+            automatic = self.library.differentiate(fun)
+            fun, jac = (fun, None) if automatic is None else (automatic, True)
+        self._fun, self._jac = fun, jac
+        self.has_gradient = jac is not None or self.formula is not None
+
+        pairs = _pairs(bounds)
+        self.x0 = None if x0 is None else _start(x0)
+        if self.x0 is not None:
+            self.shape, self.x0 = self.x0.shape, self.x0.ravel()
+        else:
+            self.shape = (len(self.variables or (pairs if pairs is not None else [0])),)
+        n = math.prod(self.shape)
+        if self.variables and n != len(self.variables):
+            names_text = ", ".join(self.variables)
+            raise ValueError(f"x0 must have one number for each of {names_text}, but it has {n}.")
+        self.limits = _limits(pairs, n)
+        if self.x0 is None and (self.limits is None or not np.isfinite(self.limits).all()):
+            raise ValueError("Give a start x0, or finite bounds within which to draw one.")
+
+    def starts(self, count: int, random: Any) -> Iterator[np.ndarray]:
+        """``x0`` if there is one, then points drawn within the bounds, or around ``x0`` where there are none."""
+        if self.x0 is not None:
+            yield clip(self.x0, self.limits)
+        for _ in range(count - (self.x0 is not None)):
+            low, high = self.limits or (-math.inf, math.inf)
+            if self.x0 is not None:
+                centre = clip(self.x0, self.limits)
+                reach = 2 * np.maximum(abs(centre), 1.0)
+                low, high = (
+                    np.where(low > -math.inf, low, centre - reach),
+                    np.where(high < math.inf, high, centre + reach),
+                )
+            yield low + random().rand(len(low)) * (high - low)
+
+    def calls(self, start: np.ndarray) -> Objective:
+        if self.formula is not None:
+            return FormulaCalls(self.formula, start, self.limits)
+        calls = Calls(self._fun, self._jac, self.args, start, self.limits)
+        calls.give(self.shape, self.library)
+        return calls
+
+    def as_given(self, x: np.ndarray) -> Any:
+        """A copy of ``x`` with the shape and array type of ``x0``."""
+        return x.reshape(self.shape).copy() if self.library is None else self.library.place(x)
+
+
+def _required_parameters(function: Function) -> tuple[str, ...]:
+    if isinstance(function, FunctionType) and function.__code__.co_argcount == 1:
+        return function.__code__.co_varnames[:1]
+    try:
+        parameters = inspect.signature(getattr(function, "py_func", function)).parameters.values()
+    except (TypeError, ValueError):
+        return ()
+    return tuple(p.name for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD)
+
+
+def _spread(function: Function) -> Function:
+    return lambda x: function(*x)
+
+
+def _start(x0: Any) -> np.ndarray:
+    if "complex" in str(getattr(x0, "dtype", "")):
+        raise ValueError("x0 must be real. Give the real and imaginary parts as separate variables.")
+    try:
+        start = np.atleast_1d(to_numpy(x0))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"x0 must be a number or an array of numbers: {error}") from None
+    if not start.size or not np.isfinite(start).all():
+        raise ValueError("x0 must hold at least one number, and no NaN or infinity.")
+    return start
+
+
+def _pairs(bounds: Any) -> np.ndarray | None:
+    """One row of (low, high) for each variable, or a single row for all."""
+    if bounds is None:
+        return None
+    if hasattr(bounds, "lb"):
+        bounds = np.stack(np.broadcast_arrays(np.ravel(bounds.lb), np.ravel(bounds.ub)), axis=1)
+    try:
+        given = to_numpy(bounds) if is_foreign(bounds) else np.asarray(bounds)
+        if given.ndim > 2 or given.shape[-1:] != (2,):
+            raise ValueError
+        if given.dtype == object:
+            given = np.where(np.equal(given, None), [-math.inf, math.inf], given)  # type: ignore[call-overload]
+        pairs = given.astype(float).reshape(-1, 2)
+    except (TypeError, ValueError):
+        raise ValueError("bounds must be one (low, high) pair, or one such pair for each variable.") from None
+    low, high = pairs.T
+    if len(wrong := np.flatnonzero(~(low <= high) | (low == math.inf) | (high == -math.inf))):
+        raise ValueError(f"No number lies within the bounds ({low[wrong[0]]:g}, {high[wrong[0]]:g}).")
+    return pairs
+
+
+def _limits(pairs: np.ndarray | None, n: int) -> Limits:
+    if pairs is not None and len(pairs) not in (1, n):
+        raise ValueError(f"There are {n} variables, but bounds has {len(pairs)} pairs.")
+    if pairs is None or not np.isfinite(pairs).any():
+        return None
+    low, high = np.broadcast_to(pairs, (n, 2)).T.copy()
+    return low, high
