@@ -1,0 +1,1 @@
+"""Times Schuss beside its peers. Run ``python -m benchmarks --help``."""
