@@ -1,0 +1,85 @@
+"""The objective against time."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
+from schuss.plot import style
+from schuss.plot.runs import curve, escape, label, named
+from schuss.plot.style import Axes
+
+_DECADES = 1e16
+"""The most that a log scale spans below the first value; the rest is rounding."""
+
+
+def loss(
+    runs: Any, *more: Any, ax: Axes | None = None, log: bool | None = None, minimum: float | None = None
+) -> Axes:
+    """The objective after each step or epoch, for runs side by side.
+
+    ``runs`` is a traced result, a fitted model or a sequence of numbers, or a list or dict of those.
+    ``log`` forces or forbids log scales. Given the ``minimum``, the curves show the distance above it,
+    which keeps them apart near the end.
+    """
+    runs = named([runs, *more] if more else runs)
+    curves = {name: curve(run) for name, run in runs.items()}
+    heights = [values - (minimum or 0.0) for _, values, _ in curves.values()]
+    ax = style.axes(ax)
+    low, high = _range(heights, [escape(run) for run in runs.values()])
+    if minimum is not None:
+        low = max(low, 1e-15 * abs(minimum))
+    bottom, top = scale_values(ax, low, high, log)
+
+    entries = []
+    for index, ((name, (times, _, _)), values) in enumerate(zip(curves.items(), heights, strict=True)):
+        look = style.pen(index)
+        # Far outside the frame, only the direction in which a curve leaves it matters.
+        least = bottom / 10 if ax.get_yscale() == "log" else bottom - 100 * (top - bottom)
+        shown = np.clip(values, least, top + 100 * (top - bottom))
+        ax.plot(times, shown, marker="o", markersize=3.5, markevery=1 if len(times) <= 40 else [-1], **look)
+        entries.append((label(name, escape(runs[name])), look))
+
+    ends = [times[-1] for times, _, _ in curves.values()]
+    if log is not False and max(ends) > max(100, 15 * np.median(ends)):
+        ax.set_xscale("symlog", linthresh=1, linscale=0.3)
+        ax.xaxis.set_major_formatter(ScalarFormatter())
+        ax.set_xlim(left=min(times[0] for times, _, _ in curves.values()))
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    units = " or ".join(dict.fromkeys(unit for _, _, unit in curves.values()))
+    style.frame(ax, units, "objective" if minimum is None else "objective above the minimum")
+    style.legend(ax, entries)
+    return ax
+
+
+def scale_values(ax: Axes, low: float, high: float, log: bool | None) -> tuple[float, float]:
+    """Fits the vertical axis to this range, on a log scale where that helps, and returns its limits."""
+    if log is None:
+        log = 0 <= 30 * low < high
+    if log and high > 0:
+        low = max(low, high / _DECADES)
+        margin = max(high / low, 2.0) ** 0.04
+        ax.set(yscale="log", ylim=(low / margin, high * margin))
+    else:
+        margin = 0.05 * (high - low if high - low > 1e-13 * abs(high) else abs(high) or 1.0)
+        ax.set_ylim(low - margin, high + margin)
+    return ax.get_ylim()
+
+
+def _range(curves: list[np.ndarray], escapes: list[str]) -> tuple[float, float]:
+    """The values worth showing. Of a run that ran away, that is only enough to see which way it went."""
+    kept, all_escaped = [], all(escapes)
+    for values, escaped in zip(curves, escapes, strict=True):
+        start, reach = values[0], (abs(values[0]) or 1.0) * (1e3 if all_escaped or not escaped else 2.0)
+        values = values[np.isfinite(values)]
+        kept.append(values.clip(start - min(reach, 1e300) if escaped else -np.inf, start + reach))
+    shown = np.concatenate(kept)
+    shown = shown[np.isfinite(shown)]
+    if not len(shown):
+        return 0.0, 1.0
+    # Zeros have no place on a log scale, and must not stretch it.
+    positive = shown[shown > 0]
+    return min(positive.min(), shown.max() / 100) if shown.min() == 0 < len(
+        positive
+    ) else shown.min(), shown.max()

@@ -1,0 +1,168 @@
+"""What a map shows: a function on a line or a plane, paths over it, and the window that suits them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from schuss.functions.problem import Problem
+from schuss.plot.runs import escape, named, trace_of
+
+_DEFAULT_WINDOW = (-3.0, 3.0)
+
+
+@dataclass
+class Path:
+    """A run's points in the picture's coordinates. ``escape`` says how it ran away, if it did."""
+
+    points: np.ndarray
+    values: np.ndarray
+    escape: str
+
+
+class Scene:
+    """``window`` has a ``(low, high)`` row, and ``names`` a label, for each of the one or two coordinates."""
+
+    def __init__(self, subject: Any, runs: Any, bounds: Any) -> None:
+        fun = subject if isinstance(subject, str) or callable(subject) else None
+        if fun is None:
+            runs = subject if runs is None else [subject, runs]
+        results = {} if runs is None else named(runs)
+        self.paths = {
+            name: Path(trace_of(run).x, run.trace.fun, escape(run)) for name, run in results.items()
+        }
+        if len({path.points.shape[1] for path in self.paths.values()}) > 1:
+            raise ValueError("Runs on one map must have the same number of variables.")
+        first = next(iter(results.values()), None)
+        if first is None:
+            problem = _problem_alone(fun, _DEFAULT_WINDOW if bounds is None else bounds)
+            self._function = _values(problem)
+        else:
+            if fun is None and first.trace.function is None:
+                raise ValueError("This result was pickled without its function. Call contour(fun, result).")
+            problem = Problem(fun or first.trace.function, first.trace.x[0], (), None, bounds)
+            self._function = _values(problem) if fun else first.trace.function
+        self._error: Exception | None = None
+        self._limits = None if first is None else first.trace.bounds
+        size = math.prod(problem.shape)
+        variables = problem.variables or (first and first.get("variables"))
+        self.names = variables or (["x"] if size == 1 else ["x[0]", "x[1]"])
+        self._origin, self._directions = np.zeros(size), np.eye(min(size, 2), size)
+        if size > 2:
+            self._project(bounds)
+        if size <= 2 and problem.limits is not None and np.isfinite(problem.limits).all():
+            self.window = np.column_stack(problem.limits)
+        else:
+            self.window = self._window_around_paths(self._limits if size <= 2 else None)
+        if not np.ptp(self.window, axis=1).all():
+            raise ValueError("The bounds leave the picture no width.")
+        for path in self.paths.values():
+            self._trim(path)
+
+    def grid(self, resolution: int) -> tuple[list[np.ndarray], np.ndarray]:
+        """The coordinates of a grid over the window, and the values there: NaN where there is none."""
+        coordinates = np.meshgrid(*(np.linspace(low, high, resolution) for low, high in self.window))
+        points = zip(*(each.ravel() for each in coordinates), strict=True)
+        with np.errstate(all="ignore"):
+            values = np.array(
+                [self._value(self._origin + np.dot(point, self._directions)) for point in points]
+            )
+        if not np.isfinite(values).any():
+            raise ValueError(
+                "The function is not finite anywhere in the picture. Choose other bounds."
+            ) from self._error
+        return list(coordinates), np.where(np.isfinite(values), values, np.nan).reshape(coordinates[0].shape)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        return np.all((self.window[:, 0] <= points) & (points <= self.window[:, 1]), axis=1)
+
+    def _value(self, x: np.ndarray) -> float:
+        if self._limits is not None and ((x < self._limits[0]).any() or (x > self._limits[1]).any()):
+            return math.nan
+        try:
+            return self._function(x)
+        except (ArithmeticError, ValueError) as error:
+            # The window may well reach beyond where the function is defined.
+            self._error = error
+            return math.nan
+
+    def _project(self, bounds: Any) -> None:
+        """Turns to the plane through the lowest end along which the paths moved most."""
+        if not self.paths or bounds is not None:
+            raise ValueError(
+                "With more than two variables, the paths of traced results set the window, not bounds."
+            )
+        self._origin = self._lowest_end()
+        moves = np.concatenate([*map(_worth_showing, self.paths.values()), [self._origin]]) - self._origin
+        self._directions = np.linalg.svd(moves, full_matrices=False)[2][:2]
+        # Coordinates that never moved, as on a bound, must not be nudged off it by rounding.
+        self._directions[0, ~moves.any(axis=0)] = 0.0
+        if np.abs(moves @ self._directions[1]).max() > 1e-9 * np.abs(moves).max():
+            self._directions[1, ~moves.any(axis=0)] = 0.0
+        self.names = ["direction of most movement", "direction of next most movement"]
+        with np.errstate(all="ignore"):
+            for path in self.paths.values():
+                path.points = (path.points - self._origin) @ self._directions.T
+
+    def _lowest_end(self) -> np.ndarray:
+        best = min(self.paths.values(), key=lambda path: (bool(path.escape), path.values[-1]))
+        return best.points[0 if best.escape else -1]
+
+    def _window_around_paths(self, limits: Any) -> np.ndarray:
+        points, centre = np.concatenate(list(map(_worth_showing, self.paths.values()))), self._lowest_end()
+        spans = np.ptp(points, axis=0)
+        sizes = np.abs(points).max(axis=0)
+        if not spans.any():
+            spans = np.maximum(sizes, 1.0) * 2
+        # Variables of like size share a scale; those of very different sizes keep their own.
+        alike = (spans == 0) | (np.maximum(spans, sizes) > spans.max() / 50) | (spans < 1e-9 * spans.max())
+        spans = np.where(alike, np.maximum(spans, 0.8 * spans.max()), spans)
+        low = np.minimum(points.min(axis=0) - 0.15 * spans, centre - 0.3 * spans)
+        high = np.maximum(points.max(axis=0) + 0.15 * spans, centre + 0.3 * spans)
+        lack = np.maximum(1.3 * spans - (high - low), 0.0) / 2
+        low, high = low - lack, high + lack
+        if limits is None:
+            return np.column_stack([low, high])
+        widths = limits[1] - limits[0]
+        if (widths > 0).all() and (widths < 5 * (high - low)).all():
+            return np.column_stack(limits)
+        clipped = np.column_stack([np.maximum(low, limits[0]), np.minimum(high, limits[1])])
+        return np.where((widths > 0)[:, None], clipped, np.column_stack([low, high]))
+
+    def _trim(self, path: Path) -> None:
+        """Ends a runaway path at its first point outside the window for good, drawn at a finite distance."""
+        inside = np.flatnonzero(self.contains(path.points))
+        end = (inside[-1] + 2 if len(inside) else 1) if path.escape else len(path.points)
+        reach = 1e4 * np.ptp(self.window, axis=1)
+        path.points = path.points[:end].clip(self.window[:, 0] - reach, self.window[:, 1] + reach)
+        path.values = path.values[:end]
+
+
+def _worth_showing(path: Path) -> np.ndarray:
+    """The points that the window must hold. Of a runaway path, those are only the first few."""
+    start = path.points[0]
+    if not path.escape:
+        return path.points[np.isfinite(path.points).all(axis=1)]
+    reach = (1.0 if path.escape == "diverged" else 2.0) * (np.abs(start).max() or 1.0)
+    near = np.abs(path.points - start).max(axis=1) <= reach
+    return path.points[np.logical_and.accumulate(near)]
+
+
+def _problem_alone(fun: Any, bounds: Any) -> Problem:
+    """With no run to count the variables by, one pair of bounds means two, if the function takes two."""
+    problem = Problem(fun, None, (), None, bounds)
+    if problem.variables or np.ndim(bounds) != 1:
+        return problem
+    of_two = Problem(fun, None, (), None, [bounds, bounds])
+    try:
+        with np.errstate(all="ignore"):
+            _values(of_two)(np.mean(of_two.limits, axis=0))
+    except (TypeError, ValueError):
+        return problem
+    return of_two
+
+
+def _values(problem: Problem) -> Callable[[np.ndarray], float]:
+    return problem.calls(np.ones(problem.shape)).value

@@ -1,0 +1,76 @@
+"""What all the pictures share: axes, colours, text and legends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.lines import Line2D
+
+Axes = Any
+"""Matplotlib axes, flat or three-dimensional."""
+
+# Okabe and Ito's colours for colour-blind readers, without the yellow, then two of Paul Tol's.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#222222", "#882255", "#999933")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "<", ">", "p")
+_DASHES = ("-", "-", "-", (0, (5, 1.2)), (0, (5, 1.2)), (0, (5, 1.2)), *[(0, (1.5, 1))] * 3, "-.")
+INK, FAINT = "#333333", "#E6E6E6"
+
+
+def axes(ax: Axes | None, projection: str | None = None) -> Axes:
+    """``ax``, or new axes on a figure that pyplot will show."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.figure(figsize=(7.2, 4.8), layout="constrained").add_subplot(projection=projection)
+    if (ax.name == "3d") != (projection == "3d"):
+        raise ValueError(f"This picture needs axes made with projection={projection!r}.")
+    return ax
+
+
+def pen(index: int) -> dict[str, Any]:
+    """The look of a picture's ``index``-th line. Dashes tell lines apart where colour does not."""
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "linestyle": _DASHES[index % len(_DASHES)],
+        "linewidth": 1.6,
+    }
+
+
+def dots(index: int) -> dict[str, Any]:
+    """The look of a picture's ``index``-th set of points."""
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)], "linestyle": ""}
+
+
+def text(words: object, limit: int = 60) -> str:
+    """Users' words, made short and safe from Matplotlib's reading of ``$`` as mathematics."""
+    line = "".join(letter if letter.isprintable() else " " for letter in str(words))
+    return (line if len(line) <= limit else f"{line[: limit - 1]}…").replace("$", r"\$")
+
+
+def frame(ax: Axes, x_label: object, y_label: object) -> None:
+    """Labels the axes of a chart, and gives it a light grid."""
+    ax.set(xlabel=text(x_label), ylabel=text(y_label), axisbelow=True)
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(color=FAINT, linewidth=0.6)
+
+
+def legend(ax: Axes, entries: Sequence[tuple[object, dict[str, Any]]], title: object = None) -> None:
+    """A legend of ``(label, look)`` pairs."""
+    handles = [Line2D([], [], **look) for _, look in entries]
+    _place(ax, handles, [text(label, 40) for label, _ in entries], None if title is None else text(title, 30))
+
+
+def move_legend(source: Axes, target: Axes) -> None:
+    """Has two pictures of the same runs share the first one's legend, beside the second."""
+    drawn = source.get_legend()
+    _place(target, drawn.legend_handles, [slot.get_text() for slot in drawn.get_texts()], None)
+    drawn.remove()
+
+
+def _place(ax: Axes, handles: list[Any], labels: list[str], title: str | None) -> None:
+    """Puts a legend beside the axes if the figure makes room for it, and else in their emptiest part."""
+    beside = {"loc": "upper left", "bbox_to_anchor": (1.14 if ax.name == "3d" else 1.01, 1), "frameon": False}
+    place = beside if ax.figure.get_layout_engine() else {"loc": "best"}
+    # Some versions of Matplotlib drop a label that begins with an underscore, so the text is set afterwards.
+    drawn = ax.legend(handles, ["label"] * len(labels), title=title, fontsize="small", **place)
+    for slot, label in zip(drawn.get_texts(), labels, strict=True):
+        slot.set_text(label)
