@@ -21,6 +21,8 @@ class Loss(Struct):
 
     quadratic: ClassVar[bool] = False
     """Whether the curvature is the same everywhere."""
+    piecewise: ClassVar[bool] = False
+    """Whether the curvature jumps."""
     straightens: ClassVar[bool] = False
     """Whether the curvature is zero where the slope is not."""
 
@@ -89,7 +91,7 @@ class Huber(Loss):
     """Squared error up to a residual of ``delta``, and linear beyond."""
 
     delta: float
-    straightens = True
+    piecewise = straightens = True
 
     def evaluate(self, target: Value, score: Value) -> Pair:
         error = score - target
@@ -192,6 +194,8 @@ class Softmax(Loss):
 class SquaredHinge(Loss):
     """The square of what the margin lacks of 1."""
 
+    piecewise = True
+
     def evaluate(self, target: Value, score: Value) -> Pair:
         sign = 2.0 * target - 1.0
         shortfall = maximum(1.0 - sign * score, 0.0)
@@ -211,7 +215,7 @@ class Kinked(Loss):
     """
 
     width: float = 1e-300
-    straightens = True
+    piecewise = straightens = True
 
     def corner(self, target: Value) -> tuple[Value, Value, Value]:
         """The score at the corner, and the slopes to its left and right."""

@@ -4,6 +4,7 @@ Plain numeric arrays skip scikit-learn's checks, which cost more than a small fi
 out of the first sum over it.
 """
 
+import copy
 import math
 from typing import Any
 
@@ -23,7 +24,7 @@ def first_features(estimator: Any, X: Any, least_rows: int = 1) -> tuple[Any, di
     """X, and what a fit will record of its columns. The estimator is left as it is."""
     if is_plain(X) and len(X) >= least_rows:
         return X, {"n_features_in_": X.shape[1]}
-    blank = type(estimator).__new__(type(estimator))
+    blank = copy.copy(estimator)
     validate_data(blank, X, skip_check_array=True)
     X = _converted(estimator, X, least_rows)
     return X, {

@@ -136,16 +136,11 @@ class Guide:
         have to gain, until its loss has died away.
         """
         objective = self.objective
-        if (
-            objective.loss.quadratic
-            or objective.loss.scalar.straightens
-            or self._decrement < 1e-16 * point.value
-        ):
+        if objective.loss.quadratic or self._decrement < 1e-16 * point.value:
             return False
         step = Scorer(objective.center, self.direction(point).reshape(objective.shape))
-        length = float(np.linalg.norm(step.parameters * objective.scale))
         request, negligible = Curvature(objective.loss, point.scorer), 1e-17 * point.value * objective.weight
-        return objective.rows.total("fading", request, step, length, negligible) > 0
+        return objective.rows.total("fading", request, step, objective.scale, negligible) > 0
 
     def step(self, point: Point, noise: float, thorough: bool) -> Point | None:
         """The next point, or None if no lower one was found."""
@@ -165,10 +160,11 @@ class Guide:
             side = np.where(trial.x == 0, -np.sign(moving), np.sign(trial.x)) * objective.penalised
             return trial, float((trial.gradient + l1 * side) @ moving)
 
-        slope = -2 * self._decrement if proximal else float(self._steepest @ direction)
+        side = np.where(point.x == 0, np.sign(direction), np.sign(point.x)) * objective.penalised if l1 else 0.0
+        slope = float((point.gradient + l1 * side) @ direction)
         if not slope < 0:
             return None
-        found = search(probe, point.value, slope, noise=noise, flatness=0.1 if thorough else 0.9)
+        found = search(probe, point.value, slope, noise=noise, flatness=0.1 if thorough else 0.5 if objective.loss.scalar.piecewise else 0.9)
         self.count_passes(len(lengths), lengths[-1])
         if found is not None:
             self._learn(found.x - point.x, found.gradient - point.gradient)

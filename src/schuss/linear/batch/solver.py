@@ -1,18 +1,17 @@
 """The loop behind ``learning_rate="auto"``, and its judgement of when the optimum is reached."""
 
 import collections
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from schuss.linear.batch import tuning
 from schuss.linear.batch.guide import Guide
 from schuss.linear.batch.metric import pass_cost
+from schuss.linear.batch.tuning import tuner_for
 from schuss.linear.objective import Objective, Point
-from schuss.losses import Huber, Kinked, LogLoss, Softmax
+from schuss.losses import Kinked, LogLoss, Softmax
 
 _CHEAP_PASS = 4e5
 """Nanoseconds. Below it, polishing goes on past ``tol`` to rounding level."""
@@ -34,14 +33,13 @@ class Solver:
         polishes: bool = True,
         guide: Callable[[Objective], Guide] = Guide,
     ) -> None:
-        self.objective = dataclasses.replace(objective, loss=tuning.first_setting(objective, tunes_delta))
+        self._tuner, self._tol, self._make_guide = tuner_for(objective, tunes_delta), tol, guide
         self._start = (x.reshape(objective.shape) * (objective.scale > 0)).ravel()
-        self._tol, self._tunes_delta, self._make_guide = tol, tunes_delta, guide
         self._kinked = isinstance(objective.loss.scalar, Kinked)
         polishes = not tol or (polishes and pass_cost(objective) < _CHEAP_PASS)
         self._aim = min(tol or 1.0, 1e-10 if self._kinked else 1e-25) if polishes else tol
+        self.objective, self.gap = self._tuner.objective, math.inf
         self.converged = self.separable = False
-        self.gap = math.inf
 
     def __iter__(self) -> Iterator[Point]:
         guide = self._make_guide(self.objective)
@@ -49,22 +47,22 @@ class Solver:
         shown, idle, record = None, 0, math.inf
         while not self._separates(point):
             noise = self.objective.noise(point)
-            gap = min(guide.assess(point, self._aim * point.value), point.value)
-            excess = tuning.corner_excess(self.objective, point)
-            if self._retune(point, gap - noise, excess, noise):
+            gap = max(min(guide.assess(point, self._aim * point.value), point.value), 0.0)
+            if resumed := self._tuner.retune(point, gap - noise, self._aim):
+                self.objective = self._tuner.objective
                 guide.retune(self.objective)
-                point, idle, record = self.objective.at(point.x), 0, math.inf
-                best = best if self._kinked else point
+                point, best, idle, record = resumed, self._better(resumed, best), 0, math.inf
                 continue
-            gap = min((math.sqrt(gap) + math.sqrt(excess)) ** 2, point.exact)
-            within, self.gap = gap <= self._tol * point.exact + noise, self.gap if self.converged else gap
-            # Polishing stops when the gap no longer falls fast, as rounding or an exponential tail takes over.
+            gap = min((math.sqrt(gap) + math.sqrt(self._tuner.excess(point))) ** 2, max(point.exact, 0.0))
+            within = gap <= self._tol * point.exact + noise
+            self.gap = min(gap, self.gap) if self.converged else gap
+
+            # Polishing ends when the gap no longer falls fast, as rounding or an exponential tail takes over.
             polishing = within and not self._kinked
             idle, record = (0, gap) if gap < record * (0.01 if polishing else 0.5) else (idle + 1, record)
             finished = within and (gap <= self._aim * point.exact or (polishing and idle >= 3))
             fading = finished and guide.fading(point)
-            if within and not fading and (finished or self._kinked):
-                self.converged, self.gap = True, gap
+            self.converged |= within and not fading and (finished or self._kinked)
             if finished and not fading:
                 break
 
@@ -74,13 +72,17 @@ class Solver:
                     continue
                 self.converged |= within
                 break
-            if following.value < point.value - noise and not within:
-                idle = 0
+            if following.value < point.value - noise and (fading or not within):
+                idle = 3 * fading
             point = following
-            shown = best = point if point.exact <= best.exact or not self._kinked else best
+            shown = best = self._better(point, best)
             yield best
         if shown is not best:
             yield best
+
+    def _better(self, latest: Point, best: Point) -> Point:
+        """Descending a rounded loss may raise the sharp one; any other loss only falls."""
+        return best if self._kinked and best.exact < latest.exact else latest
 
     def _first_point(self, guide: Guide) -> Point:
         point = self.objective.at(self._start)
@@ -89,26 +91,6 @@ class Solver:
         guide.renew(point)
         x = guide.metric.admit(point.x)
         return point if x is point.x else self.objective.at(x)
-
-    def _retune(self, point: Point, gap: float, excess: float, noise: float) -> bool:
-        """Moves the loss's own setting on, once the descent has made the most of the present one."""
-        loss = self.objective.loss
-        if self._kinked:
-            goal = self._aim * point.exact + noise
-            if gap > 0.3 * excess or excess < 0.5 * goal:
-                return False
-            loss = tuning.narrower(loss, excess, goal)
-        elif self._tunes_delta:
-            assert isinstance(loss, Huber)
-            delta = tuning.better_delta(self.objective, point)
-            change = abs(math.log(delta / loss.delta))
-            if change < max(math.sqrt(self._aim), 1e-9) or gap > 0.3 * min(change, 1.0) ** 2 * point.value:
-                return False
-            loss = Huber(delta)
-        else:
-            return False
-        self.objective = dataclasses.replace(self.objective, loss=loss)
-        return True
 
     def _separates(self, point: Point) -> bool:
         penalty = self.objective.penalty

@@ -67,22 +67,30 @@ class Block:
         parameters = self.to_device(scorer.parameters)
         return parameters[:, :-1] @ X.T + parameters[:, -1:]
 
+    def _keep(self, scorer: Scorer, scores: Array) -> None:
+        """Keeps the scores for `curvatures`. A row of no weight scores 0, so it cannot overflow the loss."""
+        self._scored = scorer, scores if self.weight is None else where(self.weight > 0.0, scores, 0.0)
+
     def sweep(self, loss: Loss, scorer: Scorer) -> np.ndarray:
         """The weighted sums of the loss's gradient, flattened, then the `TALLIES`."""
         xp, X = self.xp, self.centered(scorer.center)
-        self._scored = scorer, self._multiply(X, scorer)
-        scores = self._unstack(self._scored[1])
-        slopes = list(scores)
-        value = loss.apply(self.target, scores, slopes)
-        tallies = loss.tally(self.target, scores, slopes)
-        terms = xp.stack([*slopes, value, *(tally for tally in tallies if not isinstance(tally, float))])
-        terms = terms if self.weight is None else terms * self.weight
-        outputs, totals = len(scores), self.to_host(xp.sum(terms, axis=1))
+        self._keep(scorer, self._multiply(X, scorer))
+        terms = self._terms(loss, self._scored[1])
+        outputs, totals = len(scorer.parameters), self.to_host(xp.sum(terms, axis=1))
         sums = np.zeros(scorer.parameters.size + TALLIES)
         gradient = sums[:-TALLIES].reshape(outputs, -1)
         gradient[:, :-1], gradient[:, -1] = self.to_host(terms[:outputs, :] @ X), totals[:outputs]
         sums[-TALLIES:][: len(totals) - outputs] = totals[outputs:]
         return sums
+
+    def _terms(self, loss: Loss, table: Array) -> Array:
+        """Weighted, for each row of data: the slope for each score, the loss, and the loss's tallies."""
+        scores = self._unstack(table)
+        slopes = list(scores)
+        value = loss.apply(self.target, scores, slopes)
+        tallies = loss.tally(self.target, scores, slopes)
+        terms = self.xp.stack([*slopes, value, *(tally for tally in tallies if not isinstance(tally, float))])
+        return terms if self.weight is None else terms * self.weight
 
     def moments(self, weight: Array) -> Moments:
         """The columns' means and variances under these weights."""
@@ -108,7 +116,7 @@ class Block:
         """
         xp, width = self.xp, (self.n_columns + 1 if basis is None else basis.shape[1]) * weight.shape[0]
         roots, total = xp.sqrt(weight), self.to_device(np.zeros((width, width)))
-        step = max(1024, _GATHER_VALUES // width) if xp is np else 2**25 // width
+        step = max(1024, self.gather_values() // width)
         for start in range(0, rows.shape[0], step):
             stop = min(start + step, rows.shape[0])
             copies = [
@@ -118,6 +126,10 @@ class Block:
             tile = copies[0] if len(copies) == 1 else xp.concat(copies, axis=1)
             total += tile.T @ tile
         return self.to_host(total)
+
+    def gather_values(self) -> int:
+        """How many values of chosen rows to copy at a time."""
+        return _GATHER_VALUES
 
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
         """``[row - center, 1] * scale`` for the chosen rows."""
@@ -156,9 +168,8 @@ class Block:
     def gram(self, request: Curvature, precision: np.ndarray, share: float, basis: Any, joint: bool) -> Any:
         """Each score's Hessian, or with ``joint`` that of all together, from about a ``share`` of the rows."""
         xp, center, curvatures = self.xp, request.scorer.center, self.curvatures(request)
-        if share < 1 and self._leverage is None:
-            distances = self.distances(center, precision)
-            self._leverage = distances + 0.2 * float(xp.mean(distances)) + 1.0
+        if share < 1:
+            self._leverages(center, precision)
         together = self._sample(xp.sum(curvatures, axis=0), share) if joint else None
         grams = []
         for curvature in self._unstack(curvatures):
@@ -179,22 +190,33 @@ class Block:
             hessian[k * width : (k + 1) * width, k * width : (k + 1) * width] = gram
         return hessian[None]
 
-    def fading(self, request: Curvature, step: Scorer, length: float, negligible: float) -> int:
-        """How many rows would lose much of their curvature by a step of this standardised length."""
-        xp = self.xp
-        if self._leverage is not None and length**2 * float(xp.max(self._leverage)) < 0.25:
+    def fading(self, request: Curvature, step: Scorer, scale: np.ndarray, negligible: float) -> int:
+        """How many rows that matter would lose much of their curvature by a step."""
+        xp, loss = self.xp, request.loss
+        leverage = self._leverages(step.center, np.divide(1.0, scale**2, out=0.0 * scale, where=scale > 0)[:-1])
+        if loss.scalar.piecewise:
+            # Some rows always cross a corner. Only one that dominates a column can hide anything.
+            matters = leverage > max(0.01 * self.n_rows, 10 * float(xp.mean(leverage)))
+        else:
+            matters = leverage * float(np.sum((step.parameters * scale) ** 2)) > 0.25
+        if not xp.any(matters):
             return 0
         before = self.curvatures(request)
-        after = xp.stack(
-            request.loss.curvatures(self.target, self._unstack(self._scored[1] + self.scores(step)))
-        )
+        after = xp.stack(loss.curvatures(self.target, self._unstack(self._scored[1] + self.scores(step))))
         after = after if self.weight is None else after * self.weight
-        return int(xp.count_nonzero((after < 0.5 * before) & (before > negligible)))
+        return int(xp.count_nonzero(matters & (after < 0.5 * before) & (before > negligible)))
+
+    def _leverages(self, center: Any, precision: np.ndarray) -> Array:
+        """A little more than each row's squared length in standardised units."""
+        if self._leverage is None:
+            distances = self.distances(center, precision)
+            self._leverage = distances + 0.2 * float(self.xp.mean(distances)) + 1.0
+        return self._leverage
 
     def curvatures(self, request: Curvature) -> Array:
         """The weighted second derivative of each row's loss with respect to each score."""
         if self._scored[0] is not request.scorer:
-            self._scored = request.scorer, self.scores(request.scorer)
+            self._keep(request.scorer, self.scores(request.scorer))
         loss, scores = request.loss, self._unstack(self._scored[1])
         curvatures = self.xp.stack(loss.curvatures(self.target, scores))
         if request.damping:
@@ -229,7 +251,7 @@ class Block:
         return [matrix[k, ...] for k in range(matrix.shape[0])]
 
     def to_device(self, array: np.ndarray) -> Array:
-        return array if self.xp is np else self.xp.asarray(array, device=self.target.device, copy=True)
+        return array
 
     def to_host(self, array: Array) -> Any:
-        return array if self.xp is np else np.from_dlpack(array, device="cpu")
+        return array

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from schuss.elementwise import where
 from schuss.jit import kernel, unsigned
 from schuss.linear.storage.block import TALLIES, Block, Scorer
 from schuss.linear.storage.layouts import ColumnMajor, Compressed, RowMajor, weight_at
@@ -31,6 +32,8 @@ def _sweep(
         count = min(tiles.shape[2], len(target) - start)
         for k in range(len(parameters)):
             layout.multiply(start, scorer.center, parameters[k, :-1], parameters[k, -1], scores[k, :count])
+            for i in range(count):  # a row of no weight must not overflow the loss
+                scores[k, i] = where(weight_at(weight, unsigned(start + i)) > 0.0, scores[k, i], 0.0)
         for i in range(count):
             row = unsigned(start + i)
             share = weight_at(weight, row)
