@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from schuss.elementwise import namespace
+from schuss.linear.storage.device import tiles, to_device, to_host
 from schuss.linear.storage.door import is_sparse, refuse_non_finite
 from schuss.losses import LogLoss, Loss, Softmax
 
@@ -39,8 +40,8 @@ class LinearModel:
         """A column for each score, in X's own array library."""
         if not isinstance(X, np.ndarray) and not is_sparse(X):
             xp = namespace(X)
-            coef, intercept = (xp.asarray(part, device=X.device) for part in (self.coef.T, self.intercept))
-            scores = xp.astype(X, xp.float64, copy=False) @ coef + intercept
+            coef, intercept = to_device(self.coef.T, X), to_device(self.intercept, X)
+            scores = xp.concat([tile @ coef for _, tile in tiles(X)]) + intercept
             if not bool(xp.all(xp.isfinite(scores))):
                 refuse_non_finite(X)
             return scores
@@ -70,8 +71,9 @@ class LinearModel:
         indices = self.class_indices(X)
         if isinstance(indices, np.ndarray):
             return self.classes.take(indices)
-        xp = namespace(indices)
-        return xp.take(xp.asarray(self.classes, device=indices.device), indices)
+        if self.classes.dtype.kind not in "biuf":  # no device holds text
+            return self.classes.take(to_host(indices))
+        return namespace(indices).take(to_device(self.classes, indices), indices)
 
     def probabilities(self, X: Any) -> Any:
         """A column for each class."""
