@@ -126,7 +126,7 @@ def minimize(
     )
     _report(results, trace, json)
     if plot is not None:
-        _draw(list(results.values()), plot, is_animated, surface)
+        _draw(formula, list(results.values()), plot, is_animated, surface)
     if not any(
         result.success
         or result.reason in ("steps_done", "stop_at")
@@ -217,20 +217,22 @@ def _print_race(results: dict[str, Any]) -> None:
     output.print_table([["rule", "steps", "evaluations", "objective", *names, "outcome"], *rows])
 
 
-def _draw(results: list[Any], path: Path, is_animated: bool, surface: bool) -> None:
+def _draw(formula: str, results: list[Any], path: Path, is_animated: bool, surface: bool) -> None:
     from matplotlib.figure import Figure
 
     from schuss import plot
     from schuss.plot.style import move_legend
 
     if is_animated:
-        race = plot.animate(results, ax=Figure(figsize=(7.2, 4.8), layout="constrained").add_subplot())
+        race = plot.animate(
+            formula, results, ax=Figure(figsize=(7.2, 4.8), layout="constrained").add_subplot()
+        )
         with atomic.replacing(path) as temporary:
             race.save(temporary)
         return
     with output.figure(path, size=(11.5, 4.6)) as figure:
         in_relief = surface and len(results[0].variables) > 1
         landscape = figure.add_subplot(1, 2, 1, projection="3d" if in_relief else None)
-        (plot.surface if in_relief else plot.contour)(results, ax=landscape)
+        (plot.surface if in_relief else plot.contour)(formula, results, ax=landscape)
         curves = plot.loss(results, ax=figure.add_subplot(1, 2, 2))
         move_legend(landscape, curves)

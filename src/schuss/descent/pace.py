@@ -65,7 +65,8 @@ class _Pace:
     @np.errstate(all="ignore")
     def step(self) -> bool:
         """Takes a step, from a clean memory if need be. False if there is none to take."""
-        return (self._previous is not None and self._descend()) or (self._begin() and self._descend())
+        goes_on = self._previous is not None and not self._sizes_are_stale()
+        return (goes_on and self._descend()) or (self._begin() and self._descend())
 
     def free_gradient(self, point: _Point) -> np.ndarray:
         """The gradient, less the parts that only press against a bound."""
@@ -73,6 +74,10 @@ class _Pace:
             return point.gradient
         pressing = np.where(point.gradient > 0, point.x <= self._limits[0], point.x >= self._limits[1])
         return np.where(pressing, 0.0, point.gradient)
+
+    def _sizes_are_stale(self) -> bool:
+        """Whether the rule remembers gradients so much larger than today's that they mislead it."""
+        return not all(self._is_momentum) and np.abs(self.free_gradient(self.here)).max() < 1e-6 * self._scale
 
     def _begin(self) -> bool:
         self._previous = None

@@ -7,7 +7,7 @@ goes through its own library's operations, on its own device.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class CompiledParameter(Parameter):
     """A contiguous NumPy array. Its memory and its accepted gradients are flat."""
 
     def __init__(self, array: np.ndarray, rule: Rule, memory: Memory | None) -> None:
-        self._order: Any = "C" if array.flags.c_contiguous else "F"
+        self._order: Literal["C", "F"] = "C" if array.flags.c_contiguous else "F"
         self._flat = np.asarray(array).ravel(self._order)
         slots = memory or [np.zeros_like(self._flat) for _ in range(rule.slots)]
         super().__init__(array, rule, tuple(np.require(slot.ravel(self._order), None, "W") for slot in slots))

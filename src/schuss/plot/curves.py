@@ -31,13 +31,13 @@ def loss(
         low = max(low, 1e-15 * abs(minimum))
     bottom, top = scale_values(ax, low, high, log)
 
-    entries = []
+    entries, shows_steps = [], len(heights) <= 3 and max(map(len, heights)) <= 40
     for index, ((name, (times, _, _)), values) in enumerate(zip(curves.items(), heights, strict=True)):
         look = style.pen(index)
         # Far outside the frame, only the direction in which a curve leaves it matters.
         least = bottom / 10 if ax.get_yscale() == "log" else bottom - 100 * (top - bottom)
         shown = np.clip(values, least, top + 100 * (top - bottom))
-        ax.plot(times, shown, marker="o", markersize=3.5, markevery=1 if len(times) <= 40 else [-1], **look)
+        ax.plot(times, shown, marker="o", markersize=3.5, markevery=1 if shows_steps else [-1], **look)
         entries.append((label(name, escape(runs[name])), look))
 
     ends = [times[-1] for times, _, _ in curves.values()]
@@ -77,7 +77,7 @@ def _range(curves: list[np.ndarray], escapes: list[str]) -> tuple[float, float]:
     shown = np.concatenate(kept)
     shown = shown[np.isfinite(shown)]
     if not len(shown):
-        return 0.0, 1.0
+        return -1.0, 1.0
     # Zeros have no place on a log scale, and must not stretch it.
     positive = shown[shown > 0]
     return min(positive.min(), shown.max() / 100) if shown.min() == 0 < len(

@@ -11,12 +11,13 @@ from schuss.errors import count
 from schuss.plot import style
 from schuss.plot.curves import scale_values
 from schuss.plot.runs import label
-from schuss.plot.scene import Path, Scene
+from schuss.plot.scene import Scene
 from schuss.plot.style import Axes
 
 _GROUND = LinearSegmentedColormap.from_list("ground", ["#FFFFFF", "#E9EDF1", "#BCC6D1"])
 _START = {"marker": "o", "markersize": 7, "color": style.INK, "markerfacecolor": "white", "linestyle": ""}
 _END = {"marker": "*", "markersize": 13, "markeredgecolor": "white", "markeredgewidth": 0.6, "linestyle": ""}
+_LEVEL_LINES = {"colors": "#9AA5B1", "linewidths": 0.5, "linestyles": "solid"}
 _HALO = [patheffects.withStroke(linewidth=2.8, foreground="white", alpha=0.7)]
 
 
@@ -31,7 +32,12 @@ def contour(
     """
     scene = Scene(subject, runs, bounds)
     ax = style.axes(ax)
-    draw_map(ax, scene, resolution)
+    heads = [head for _, head in draw_map(ax, scene, resolution)]
+    ends = [path.points[-1] / np.ptp(scene.window, axis=1) for path in scene.paths.values()]
+    for head, end in zip(heads, ends, strict=True):
+        # An end that several runs share belongs to none of them.
+        if np.sum(np.abs(np.subtract(ends, end)).max(axis=1) < 0.005) > 1:
+            head.set_color(style.INK)
     return ax
 
 
@@ -41,30 +47,26 @@ def surface(
     """`contour` in three dimensions. Heights are on a log scale if high walls would flatten the rest."""
     scene = Scene(subject, runs, bounds)
     if len(scene.window) == 1:
-        ax = style.axes(ax)
-        draw_map(ax, scene, resolution)
-        return ax
+        return contour(subject, runs, bounds=bounds, ax=ax)
     (across, up), values = scene.grid(count("resolution", resolution, 2))
     ax = style.axes(ax, "3d")
     height = _scale_heights(ax, values)
     heights, (floor, ceiling) = height(values), ax.get_zlim()
     ax.computed_zorder = False
     shades = LinearSegmentedColormap.from_list("relief", ["#7F93AB", "#C3CFDC", "#EEF1F5"])
-    levels = height(_levels(values, 10)[1:-1])
-    ax.contour(
-        across, up, heights, levels, offset=floor, colors="#9AA5B1", linewidths=0.5, linestyles="solid"
-    )
+    if np.nanmin(values) < np.nanmax(values):
+        ax.contour(across, up, heights, height(_levels(values, 10)), offset=floor, **_LEVEL_LINES)
     mesh = {"rcount": resolution, "ccount": resolution, "linewidth": 0, "antialiased": False}
     ax.plot_surface(across, up, heights, cmap=shades, zorder=2, **mesh)
     ax.plot_wireframe(across, up, heights, rcount=16, ccount=16, color="white", linewidth=0.3, zorder=2.5)
     for index, path in enumerate(scene.paths.values()):
         track = np.column_stack([path.points, height(path.values).clip(floor, ceiling)])
         track[~scene.contains(path.points)] = np.nan
-        _draw_path(ax, track, index, len(scene.paths), path)
+        _draw_path(ax, track, index, scene)
     ax.set(xlim=scene.window[0], ylim=scene.window[1], zlim=(floor, ceiling))
     ax.set(xlabel=style.text(scene.names[0]), ylabel=style.text(scene.names[1]))
     ax.view_init(elev=42, azim=-62)
-    ax.set_box_aspect((1, 1, 0.65), zoom=0.95)
+    ax.set_box_aspect((1, 1, 0.65), zoom=0.9)
     ax.tick_params(labelsize="small")
     for axis in (ax.xaxis, ax.yaxis, ax.zaxis):
         axis.set_pane_color("none")
@@ -101,7 +103,7 @@ def draw_map(ax: Axes, scene: Scene, resolution: int) -> list[tuple[Any, Any]]:
     drawn = []
     for index, path in enumerate(scene.paths.values()):
         track = np.column_stack([path.points, path.values]) if is_curve else path.points
-        drawn.append(_draw_path(ax, track, index, len(scene.paths), path))
+        drawn.append(_draw_path(ax, track, index, scene))
     _legend(ax, scene)
     return drawn
 
@@ -110,9 +112,7 @@ def _draw_levels(ax: Axes, coordinates: list[np.ndarray], values: np.ndarray) ->
     levels = _levels(values, 14)
     ax.contourf(*coordinates, values, levels, colors=_GROUND(np.linspace(0, 1, len(levels) - 1)))
     if len(levels) > 2:
-        lines = ax.contour(
-            *coordinates, values, levels[1:-1], colors="#9AA5B1", linewidths=0.5, linestyles="solid"
-        )
+        lines = ax.contour(*coordinates, values, levels[1:-1], **_LEVEL_LINES)
         ax.clabel(
             lines, levels[1:-1][len(levels) // 3 :: 2], fmt="%.12g", fontsize="x-small", colors="#66727F"
         )
@@ -154,18 +154,25 @@ def _scale_heights(ax: Axes, values: np.ndarray) -> Any:
     return height
 
 
-def _draw_path(ax: Axes, track: np.ndarray, index: int, paths: int, path: Path) -> tuple[Any, Any]:
+def _draw_path(ax: Axes, track: np.ndarray, index: int, scene: Scene) -> tuple[Any, Any]:
     look = style.pen(index)
-    shows_steps = len(track) <= 100 and paths <= 3
+    lengths = [len(path.points) for path in scene.paths.values()]
+    shows_steps = max(lengths) <= 101 and len(lengths) <= 3
     (line,) = ax.plot(
         *track.T,
         marker="o" if shows_steps else "",
         markersize=3,
         zorder=3,
-        path_effects=_HALO if paths == 1 else [],
+        path_effects=_HALO if len(lengths) == 1 else [],
         **look,
     )
-    ax.plot(*track[:1].T, zorder=4, clip_on=bool(path.escape), in_layout=False, **_START)
+    ax.plot(
+        *track[:1].T,
+        zorder=4,
+        clip_on=not scene.contains(track[:1, : len(scene.window)]).all(),
+        in_layout=False,
+        **_START,
+    )
     (head,) = ax.plot(*track[-1:].T, color=look["color"], zorder=5, **_END)
     return line, head
 

@@ -38,15 +38,15 @@ class Scene:
         first = next(iter(results.values()), None)
         if first is None:
             problem = _problem_alone(fun, _DEFAULT_WINDOW if bounds is None else bounds)
-            self._function = _values(problem)
+            self._function = _function(problem)
         else:
             if fun is None and first.trace.function is None:
                 raise ValueError("This result was pickled without its function. Call contour(fun, result).")
             problem = Problem(fun or first.trace.function, first.trace.x[0], (), None, bounds)
-            self._function = _values(problem) if fun else first.trace.function
+            self._function = _function(problem) if fun else first.trace.function
         self._error: Exception | None = None
         self._limits = None if first is None else first.trace.bounds
-        size = math.prod(problem.shape)
+        self._formula, size = problem.formula, math.prod(problem.shape)
         variables = problem.variables or (first and first.get("variables"))
         self.names = variables or (["x"] if size == 1 else ["x[0]", "x[1]"])
         self._origin, self._directions = np.zeros(size), np.eye(min(size, 2), size)
@@ -64,11 +64,9 @@ class Scene:
     def grid(self, resolution: int) -> tuple[list[np.ndarray], np.ndarray]:
         """The coordinates of a grid over the window, and the values there: NaN where there is none."""
         coordinates = np.meshgrid(*(np.linspace(low, high, resolution) for low, high in self.window))
-        points = zip(*(each.ravel() for each in coordinates), strict=True)
-        with np.errstate(all="ignore"):
-            values = np.array(
-                [self._value(self._origin + np.dot(point, self._directions)) for point in points]
-            )
+        flat = np.column_stack([each.ravel() for each in coordinates])
+        pieces = np.array_split(flat, 1 + len(flat) * len(self._origin) // 2**20)
+        values = np.concatenate([self._values(self._origin + piece @ self._directions) for piece in pieces])
         if not np.isfinite(values).any():
             raise ValueError(
                 "The function is not finite anywhere in the picture. Choose other bounds."
@@ -78,9 +76,18 @@ class Scene:
     def contains(self, points: np.ndarray) -> np.ndarray:
         return np.all((self.window[:, 0] <= points) & (points <= self.window[:, 1]), axis=1)
 
+    @np.errstate(all="ignore")
+    def _values(self, points: np.ndarray) -> np.ndarray:
+        low, high = self._limits or (-math.inf, math.inf)
+        points = np.where(np.equal(low, high), low, points)
+        allowed, values = np.all((low <= points) & (points <= high), axis=1), np.full(len(points), math.nan)
+        points = points[allowed]
+        values[allowed] = (
+            self._formula.on_grid(*points.T) if self._formula else list(map(self._value, points))
+        )
+        return values
+
     def _value(self, x: np.ndarray) -> float:
-        if self._limits is not None and ((x < self._limits[0]).any() or (x > self._limits[1]).any()):
-            return math.nan
         try:
             return self._function(x)
         except (ArithmeticError, ValueError) as error:
@@ -158,11 +165,11 @@ def _problem_alone(fun: Any, bounds: Any) -> Problem:
     of_two = Problem(fun, None, (), None, [bounds, bounds])
     try:
         with np.errstate(all="ignore"):
-            _values(of_two)(np.mean(of_two.limits, axis=0))
+            _function(of_two)(np.full(2, np.mean(bounds)))
     except (TypeError, ValueError):
         return problem
     return of_two
 
 
-def _values(problem: Problem) -> Callable[[np.ndarray], float]:
+def _function(problem: Problem) -> Callable[[np.ndarray], float]:
     return problem.calls(np.ones(problem.shape)).value

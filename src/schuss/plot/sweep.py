@@ -94,11 +94,11 @@ def _around_the_best(final: Callable[[float], float], start: float) -> np.ndarra
 
 
 def _name_regions(ax: Axes, tried: np.ndarray, heights: np.ndarray, diverged: np.ndarray) -> None:
-    """Shades the rates that end in the lower half of the picture, and those that diverge."""
+    """Shades the rates that end in the lowest third of the picture, and those that diverge."""
     edges = np.concatenate([tried[:1] / 1.2, np.sqrt(tried[:-1] * tried[1:]), tried[-1:] * 1.2])
     regions = [("divergent", 0, len(tried), style.COLOURS[1])]
     if not diverged.all():
-        good = np.flatnonzero(heights <= (np.nanmin(heights) + np.nanmax(heights)) / 2)
+        good = np.flatnonzero(heights <= (2 * np.nanmin(heights) + np.nanmax(heights)) / 3)
         regions = [
             ("too slow", 0, good[0], "none"),
             ("right", good[0], good[-1] + 1, style.COLOURS[2]),
