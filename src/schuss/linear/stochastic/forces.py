@@ -1,0 +1,59 @@
+"""What acts on a parameter besides the batch's rows.
+
+``owed`` is the number of steps that the force has to make up for: 1, unless sparse rows passed the column by.
+"""
+
+import numpy as np
+
+from schuss.descent.step import Limits
+from schuss.jit import Struct
+from schuss.penalties import Penalty
+
+
+class Force(Struct):
+    """None at all, as on an intercept."""
+
+    def steepest(self, at: int, coef: float, gradient: float, owed: float) -> float:
+        """The whole gradient of parameter ``at``, given the batch's."""
+        return gradient
+
+    def limits(self, coef: float, steepest: float) -> Limits:
+        return None
+
+    def stiffness(self, at: int) -> float:
+        return 0.0
+
+
+class Ridge(Force):
+    penalty: Penalty
+
+    def steepest(self, at: int, coef: float, gradient: float, owed: float) -> float:
+        return gradient + owed * self.penalty.l2 * coef
+
+    def stiffness(self, at: int) -> float:
+        return self.penalty.l2
+
+
+class ElasticNet(Ridge):
+    def steepest(self, at: int, coef: float, gradient: float, owed: float) -> float:
+        return owed * self.penalty.steepest(coef, gradient / owed)
+
+    def limits(self, coef: float, steepest: float) -> Limits:
+        return self.penalty.limits(coef, steepest)
+
+
+class Anchored(Force):
+    """For parameters measured from an anchor: the full gradient there, and the penalty's curvature."""
+
+    gradient: np.ndarray
+    curvature: np.ndarray
+
+    def steepest(self, at: int, coef: float, gradient: float, owed: float) -> float:
+        return gradient + owed * (self.gradient[at] + self.curvature[at] * coef)
+
+    def stiffness(self, at: int) -> float:
+        return self.curvature[at]
+
+
+def force_of(penalty: Penalty) -> Ridge:
+    return (ElasticNet if penalty.l1 else Ridge)(penalty)
