@@ -20,14 +20,18 @@ START, NEAR, FAR = range(3)
 """The rows of ``line``: the samples of the present search."""
 STATE = np.dtype(
     [(name, float) for name in ("length", "precision", "noise", "small", "first_value", "horizon")]
-    + [(name, np.int64) for name in ("added", "tries", "idle", "close")]
+    + [(name, np.int64) for name in ("added", "tries", "idle", "steps_left")]
 )
-SEARCHING, STEPPED, ARRIVED, STALLED, RAN_AWAY = range(5)
-"""What `respond` answers. After ARRIVED and RAN_AWAY a step has been made too."""
+SEARCHING, STEPPED, PAUSED, RAN_AWAY, STALLED = range(5)
+"""What `respond` answers. All but the first and the last come after a step."""
 
 _FLATNESS = 0.9
 _TRIES = 30
 _IDLE_STEPS = 5
+_HOLD = 0.1
+"""A bound holds a variable that this share of a plain gradient step would take to it."""
+_PART = 0.1
+"""A pair is left out if less than this share of its curvature lies in the free variables."""
 
 
 @kernel
@@ -51,8 +55,6 @@ def respond(vectors: Any, pairs: Any, line: Any, states: Any, value: float, grad
             slope += gradient[i] * vectors[DIRECTION, i]
     here = (state["length"], value, slope)
     fallen = has_fallen(start, near, here, noise)
-    if value == -math.inf:
-        return RAN_AWAY
     settled = state["tries"] > _TRIES or largest > state["horizon"]
     if not (fallen and (settled or abs(slope) <= -_FLATNESS * start[2])):
         near, far, length = narrow(start, near, _sample(line[FAR]), here, noise)
@@ -72,9 +74,10 @@ def respond(vectors: Any, pairs: Any, line: Any, states: Any, value: float, grad
     distance = _aim(vectors, pairs, line, state, value)
     promised = -line[START, 2]
     close = distance <= state["small"] and promised <= state["small"] ** 2 * (state["first_value"] - value)
-    state["close"] = state["close"] + 1 if close else 0
     state["idle"] = state["idle"] + 1 if value >= start[1] - noise else 0
-    return ARRIVED if distance == math.inf or state["close"] > 0 or state["idle"] >= _IDLE_STEPS else STEPPED
+    state["steps_left"] -= 1
+    tired = settled or state["idle"] >= _IDLE_STEPS or state["steps_left"] == 0
+    return PAUSED if close or tired or distance == math.inf else STEPPED
 
 
 @inline
@@ -136,9 +139,6 @@ def _aim(vectors: Any, pairs: Any, line: Any, state: Any, value: float) -> float
     return distance if -math.inf < slope < 0 and _try(vectors, state, 1.0) else math.inf
 
 
-_HOLD = 1.0
-
-
 @inline
 def _apply_memory(pairs: Any, added: int, free: Any, scaling: Any, direction: Any) -> None:
     """Multiplies ``direction`` by the inverse Hessian that the pairs imply for the free variables."""
@@ -164,9 +164,6 @@ def _apply_memory(pairs: Any, added: int, free: Any, scaling: Any, direction: An
         share = step[n] - share * change[n]
         for i in range(n):
             direction[i] += share * step[i] * free[i]
-
-
-_PART = 0.1
 
 
 @inline

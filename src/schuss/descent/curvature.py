@@ -13,8 +13,11 @@ import numpy as np
 from schuss.descent.objective import DOUBLE, Objective, Point
 from schuss.descent.step import clip
 
-FEW = 100
-"""The most free variables for which the whole Hessian is measured."""
+FEW, MANY = 100, 500
+"""The whole Hessian is measured for few free variables, and for up to many once as many steps are spent."""
+
+_WIDER = 10.0
+"""How much further than the usual spacing a central difference reaches."""
 
 
 @dataclass
@@ -28,8 +31,12 @@ class Model:
     curvatures: np.ndarray
     firm: bool
     """Whether every direction curves upward by a safe margin."""
+    stiffest: float
+    """The largest curvature, up or down."""
     stiffness: np.ndarray | None = None
     """If the directions span the free variables: the curvatures from which the step was computed."""
+    diagonal: np.ndarray | None = None
+    """And then also the curvature along each of those variables."""
 
 
 @functools.lru_cache(maxsize=4)
@@ -57,15 +64,28 @@ class Gauge:
             if (self._centre != point.x).any():
                 self._at_centre = self._gradient_at(self._centre)
 
-    def whole(self) -> Model | None:
-        """The model from the whole Hessian, or None if that is not finite."""
+    def model(self, effort: int, scaling: np.ndarray | None, enough: float) -> Model | None:
+        """The model, or None if it is not finite. It may take about as many gradients as ``effort``.
+
+        With many variables, ``scaling`` preconditions, and a step longer than ``enough`` is left rough.
+        """
+        n = len(self._size)
+        count = n if self._free is None else int(self._free.sum())
+        if not count:
+            return Model(np.zeros(n), 0.0, np.empty((0, n)), np.empty(0), False, 0.0)
+        if count <= min(max(FEW, effort), MANY) and count * n <= 1e6:
+            return self._from_hessian()
+        return self._from_products(scaling, 100 + 2 * effort, enough)
+
+    def _from_hessian(self) -> Model | None:
         basis = np.diag(self._size) if self._free is None else _rows(self._size, self._free)
         hessian = basis @ np.array([self._bend(row) for row in basis]).T
         if not math.isfinite(hessian.sum()):
             return None
         curvatures, turn = np.linalg.eigh(hessian + hessian.T)
         curvatures, directions = curvatures / 2, turn.T @ basis
-        unsure = (1e-5 if self._exact else 1e-3) * abs(curvatures).max()
+        stiffest = float(max(-curvatures[0], curvatures[-1]))
+        unsure = (1e-5 if self._exact else 1e-3) * stiffest
         firm = bool(curvatures[0] > unsure)
         if not firm:
             self._look_closer(directions, curvatures, abs(curvatures) <= unsure)
@@ -74,7 +94,8 @@ class Gauge:
         slopes = directions @ self._gradient
         stiffness = np.maximum(np.maximum(abs(curvatures), abs(slopes)), 1e-300)
         lengths = slopes / stiffness
-        return Model(-lengths @ directions, lengths @ slopes / 2, directions, curvatures, firm, stiffness)
+        step, gain = -lengths @ directions, lengths @ slopes / 2
+        return Model(step, gain, directions, curvatures, firm, stiffest, stiffness, hessian.diagonal())
 
     def _look_closer(self, directions: np.ndarray, curvatures: np.ndarray, soft: np.ndarray) -> None:
         """Measures the soft directions again, on their own: beside the stiff ones, they were lost in error."""
@@ -92,8 +113,7 @@ class Gauge:
             curvatures[soft] = values
             soft = soft & (abs(curvatures) < 1e-6 * abs(values).max())
 
-    def by_products(self, scaling: np.ndarray | None, budget: int, enough: float) -> Model | None:
-        """The model from about ``budget`` products. A step longer than ``enough`` is not refined further."""
+    def _from_products(self, scaling: np.ndarray | None, budget: int, enough: float) -> Model | None:
         metric = self._of_free(np.ones(len(self._size)) if scaling is None else scaling / scaling.max())
         step, solved, found = self._solve(-self._gradient, metric, 1e-6, budget, enough)
         if abs(step / self._size).max() <= enough:
@@ -105,9 +125,8 @@ class Gauge:
         if not math.isfinite(curvatures.sum()):
             return None
         firm = solved and len(found) > 0 and bool(curvatures[0] > 1e-5 * curvatures[-1] > 0)
-        return Model(
-            step, -(step @ self._gradient) / 2, np.array([row for _, row in found]), curvatures, firm
-        )
+        gain, directions = -(step @ self._gradient) / 2, np.array([row for _, row in found])
+        return Model(step, gain, directions, curvatures, firm, abs(curvatures).max(initial=0.0))
 
     def _solve(
         self, pull: np.ndarray, metric: np.ndarray, accuracy: float, budget: int, enough: float
@@ -148,9 +167,6 @@ class Gauge:
 
     def _of_free(self, vector: np.ndarray) -> np.ndarray:
         return vector if self._free is None else np.where(self._free, vector, 0.0)
-
-
-_WIDER = 10.0
 
 
 def _rows(size: np.ndarray, chosen: np.ndarray) -> np.ndarray:

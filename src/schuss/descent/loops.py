@@ -14,7 +14,7 @@ import numpy as np
 from schuss.descent.examination import Examiner
 from schuss.descent.objective import Objective, Point
 from schuss.descent.pace import paced
-from schuss.descent.run import Run, Stop, Stopped, horizon
+from schuss.descent.run import Run, Stop, Stopped
 from schuss.descent.walkers import CompiledWalker, Walker
 from schuss.rules import Rule
 from schuss.schedules import Schedule
@@ -37,8 +37,8 @@ def at_given_rate(
     walker = Walker(objective, point.x, rule, device.place if device else np.array)
     fetch, gradient_at = (device.fetch, device.gradient) if device else (np.asarray, objective.gradient)
     gradient = objective.gradient(point.x) if objective.differenced and watched else point.gradient
-    stages = [] if device else [(math.ceil(LONG_RUN / (1 + len(point.x) / 2_000)), False)]
-    stages += [(VERY_LONG_RUN, True)] if not watched and objective.compilable else []
+    stages = {True: VERY_LONG_RUN} if objective.compilable and not watched else {}
+    stages |= {} if device else {False: math.ceil(LONG_RUN / (1 + len(point.x) / 2_000))}
     length = 4
     while True:
         walker = _upgraded(walker, objective, stages, run.steps if examiner.tol else run.max_iter)
@@ -46,7 +46,7 @@ def at_given_rate(
         if watched:
             taken, moved = 1, walker.step(gradient, schedule(run.steps))
         else:
-            events = [run.steps + length, run.max_iter, examiner.due, *(steps for steps, _ in stages)]
+            events = [run.steps + length, run.max_iter, examiner.due, *stages.values()]
             count, began = min(at for at in events if at > run.steps) - run.steps, time.monotonic()
             taken, moved = walker.stride(gradient_at, schedule.rates(run.steps, count), small)
             objective.gradients += taken * walker.whole
@@ -66,21 +66,24 @@ def at_given_rate(
             raise Stopped(finding.verdict, x)
 
 
-def _upgraded(walker: Walker, objective: Objective, stages: list[tuple[int, bool]], steps: int) -> Walker:
-    """The fastest walker that ``steps`` steps are worth. Removes the stages that it has passed."""
-    passed = []
-    while stages and stages[0][0] <= steps:
-        passed.append(stages.pop(0)[1])
-    for whole in reversed(passed):
+def _upgraded(walker: Walker, objective: Objective, stages: dict[bool, int], steps: int) -> Walker:
+    """The fastest walker that ``steps`` steps are worth.
+
+    ``stages`` says from which step on to compile the whole loop (True) or single steps. Each is tried once.
+    """
+    for whole in [whole for whole, at in stages.items() if at <= steps]:
+        del stages[whole]
         # A user's rule or function can fail to compile in any number of ways, and then runs as it is.
         with contextlib.suppress(Exception):
-            return CompiledWalker(walker, objective.inlined() if whole else None)
+            walker = CompiledWalker(walker, objective.inlined() if whole else None)
+            if whole:
+                stages.clear()
+            break
     return walker
 
 
 def at_own_pace(objective: Objective, point: Point, run: Run, examiner: Examiner, rule: Rule) -> NoReturn:
     """The rule at an automatic rate. It is helped on only from a saddle, or where it can go no further."""
-    far = horizon(point.x)
     while True:
         finding = None
         for step in paced(objective.evaluate, point.x, rule, objective.limits):
@@ -89,7 +92,7 @@ def at_own_pace(objective: Objective, point: Point, run: Run, examiner: Examiner
             if run.steps % 4:
                 continue
             size = objective.size(point.x)
-            if size.max() > far:
+            if size.max() > objective.horizon:
                 raise Stopped(Stop.UNBOUNDED, point.x)
             if examiner.is_due() and (abs(point.x - before) <= examiner.tol * size).all():
                 finding = examiner.examine(point)

@@ -44,8 +44,15 @@ class Objective:
 
     def __init__(self, start: np.ndarray, limits: Limits) -> None:
         self.limits = limits
-        magnitude = np.minimum(abs(start), 1.0)
-        self.floor = magnitude if magnitude.all() else np.where(magnitude, magnitude, magnitude.max() or 1.0)
+        magnitude = abs(start)
+        largest = float(magnitude.max())
+        self.floor = np.minimum(np.where(magnitude, magnitude, largest or 1.0), 1.0)
+        if limits is not None:
+            np.minimum(self.floor, limits[1] - limits[0], out=self.floor, where=limits[0] < limits[1])
+        self.extent = max(largest, 1.0)
+        """The size of the start as a whole."""
+        self.horizon = 1e40 * self.extent
+        """The size of x beyond which a run has left for infinity."""
 
     def evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         raise NotImplementedError

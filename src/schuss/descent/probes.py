@@ -11,13 +11,12 @@ from schuss.descent.step import clip
 
 
 def inward(objective: Objective, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    """``direction``, with each variable turned to the side that has more room."""
+    """``direction``, turned and shortened where a bound is in its way."""
     if objective.limits is None:
         return direction
     below, above = x - objective.limits[0], objective.limits[1] - x
-    return np.where(
-        np.minimum(below, above) > abs(direction), direction, np.copysign(direction, above - below)
-    )
+    turned = np.copysign(np.minimum(abs(direction), np.maximum(below, above)), above - below)
+    return np.where(np.minimum(below, above) > abs(direction), direction, turned)
 
 
 def measure_noise(objective: Objective, point: Point) -> None:
@@ -50,14 +49,18 @@ class Sighting(NamedTuple):
 def scan(objective: Objective, point: Point, direction: np.ndarray, length: float, noise: float) -> Sighting:
     """Looks along ``direction``, from ``length`` on. The length found is infinite if all of it is flat."""
 
+    size = objective.size(point.x)
+
     def look(length: float) -> Sighting:
         x = clip(point.x + length * direction, objective.limits)
         change = objective.value(x) - point.value
-        return Sighting(length, 0.0 if abs(change) <= noise * (1 + length) else change, x)
+        # Far out, the terms of the function are larger, and so is their rounding.
+        hidden = noise * (1 + abs((x - point.x) / size).max())
+        return Sighting(length, 0.0 if abs(change) <= hidden else change, x)
 
     flat, seen = None, look(length)
     while seen.change == 0:
-        if flat is not None and (seen.x == flat.x).all() and seen.length > 1:
+        if abs((seen.x - point.x) / size).max() < 1e-3 * seen.length > 1e-3:  # held by the bounds
             return seen
         if seen.length > 1e12:
             return seen._replace(length=math.inf)

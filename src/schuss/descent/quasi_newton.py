@@ -8,17 +8,10 @@ import numpy as np
 
 from schuss.descent import compass
 from schuss.descent.compass import FLOOR, GRADIENT, HIGH, LOW, SCALING, START, TRIAL, X
-from schuss.descent.curvature import Model
+from schuss.descent.curvature import MANY, Model
 from schuss.descent.examination import Examiner
 from schuss.descent.objective import Objective, Point
-from schuss.descent.run import Run, Stop, Stopped, horizon
-
-import os
-
-_G = float(os.environ.get("MZG", 0))
-_M = int(os.environ.get("MZM", 30))
-_P = float(os.environ.get("MZP", 1))
-_F = float(os.environ.get("MZF", 1))
+from schuss.descent.run import Run, Stop, Stopped
 
 
 def solve(objective: Objective, point: Point, run: Run, examiner: Examiner) -> NoReturn:
@@ -28,91 +21,107 @@ def solve(objective: Objective, point: Point, run: Run, examiner: Examiner) -> N
         point = descent.go(point)
         finding = examiner.examine(point, descent.scaling)
         point = examiner.follow(finding, point)
-        descent.learn(finding.model, finding.point)
+        descent.learn(finding.model, point)
 
 
 class _Descent:
+    """The arrays on which `compass.respond` works, and the loop that feeds it."""
+
     def __init__(self, objective: Objective, point: Point, run: Run, small: float) -> None:
         n = len(point.x)
-        self._objective, self._run = objective, run
-        self._vectors = vectors = np.empty((9, n))
-        self._pairs = np.empty((max(10, min(2 * n + _M, 50_000 // n)), 2, n + 1))
-        self._line = np.empty((3, 3))
-        self._states = np.zeros(1, compass.STATE)
-        self._state = self._states[0]
-        self._state["small"], self._state["first_value"] = small, point.value
-        self._state["horizon"] = horizon(point.x)
+        self._objective, self._run, self._stalled = objective, run, False
+        self._vectors = vectors = np.empty((HIGH + 1, n))
+        self._pairs = np.empty((max(10, min(2 * n + 20, 50_000 // n)), 2, n + 1))
+        self._line, self._states = np.empty((3, 3)), np.zeros(1, compass.STATE)
+        self._state = state = self._states[0]
+        state["small"], state["first_value"], state["horizon"] = small, run.first_value, objective.horizon
         vectors[LOW], vectors[HIGH] = objective.limits or (-math.inf, math.inf)
-        self.scaling, self.stalled = vectors[SCALING], False
+        self.scaling = vectors[SCALING]
         self._guess_scaling(point)
-        self._respond = _ENGINE.begin(self._pairs)
-
-    def _guess_scaling(self, point: Point) -> None:
-        """A scaling under which the first step changes x by about its own size."""
-        size = self._objective.size(point.x)
-        weights = size**_P
-        slopes = np.nan_to_num(abs(point.gradient), posinf=0.0)
-        steepest = (weights * slopes / np.minimum(size, np.maximum(1, _G * size))).max()
-        self.scaling[:] = weights * (_F / steepest if steepest > 1e-300 else 1.0)
+        self._respond = _ENGINE.for_a_run()
 
     def go(self, point: Point) -> Point:
         """Descends from ``point`` until the steps are small or lead nowhere."""
-        objective, vectors, pairs, line, states = (
-            self._objective,
-            self._vectors,
-            self._pairs,
-            self._line,
-            self._states,
-        )
-        x, trial, state = vectors[X], vectors[TRIAL], self._state
+        objective, vectors, state = self._objective, self._vectors, self._state
+        x, trial, n = vectors[X], vectors[TRIAL], len(point.x)
         trial[:], vectors[FLOOR] = point.x, objective.floor
-        state["length"], state["idle"], state["close"] = 0.0, 0, 0
+        state["length"], state["idle"] = 0.0, 0
         state["precision"], state["noise"] = 4 * objective.epsilon, objective.rounding(0.0)
+        # If the way is long, a measured Hessian now and then costs little, and may shorten it greatly.
+        state["steps_left"] = 4 * n + 60 + self._run.steps // 4 if n <= MANY else -1
         evaluate, stepped, respond = objective.evaluate, self._run.stepped, self._respond
+        pairs, line, states = self._pairs, self._line, self._states
         answer = respond(vectors, pairs, line, states, point.value, point.gradient)
         while answer <= compass.STEPPED:
             value, gradient = evaluate(trial)
+            if value == -math.inf:
+                raise Stopped(Stop.UNBOUNDED, x)
             answer = respond(vectors, pairs, line, states, value, gradient)
-            if answer != compass.SEARCHING and answer != compass.STALLED and value > -math.inf:
+            if compass.SEARCHING < answer < compass.STALLED:
                 stepped(x, value)
         if answer == compass.RAN_AWAY:
             raise Stopped(Stop.UNBOUNDED, x)
-        self.stalled = answer == compass.STALLED
+        self._stalled = answer == compass.STALLED
         return Point(x.copy(), float(line[START, 1]), vectors[GRADIENT].copy())
 
     def learn(self, model: Model | None, point: Point) -> None:
-        """Takes over the curvature that an examination has measured."""
-        self._state["small"] *= 0.1
-        if model is not None and model.stiffness is not None and len(model.stiffness) <= len(self._pairs):
+        """Prepares to go on after an examination, with the curvature that it has measured."""
+        if self._state["steps_left"]:
+            self._state["small"] *= 0.1
+        if model is not None and model.stiffness is not None:
+            # Steps along conjugate directions, with their changes of gradient, add up to the whole Hessian.
             count, size = len(model.stiffness), self._objective.size(point.x)
+            if count + 20 > len(self._pairs):
+                self._pairs = np.empty((count + 20, *self._pairs.shape[1:]))
             duals = np.linalg.pinv(model.directions / size).T / size
             self._pairs[:count, 0, :-1] = model.directions
             self._pairs[:count, 1, :-1] = model.stiffness[:, None] * duals
             self._state["added"] = count
-        elif self.stalled:
+        elif self._stalled:
             self._state["added"] = 0
             self._guess_scaling(point)
 
+    def _guess_scaling(self, point: Point) -> None:
+        """A scaling under which the first step changes x by about its own size."""
+        size, slopes = self._objective.size(point.x), abs(point.gradient)
+        if self._objective.limits is not None:
+            pressing = point.x == np.where(point.gradient > 0, *self._objective.limits)
+            slopes[pressing | (slopes == math.inf)] = 0.0
+        weights = _weights(size, slopes)
+        steepest = (weights * slopes / size).max()
+        self.scaling[:] = weights / (steepest if 1e-300 < steepest < math.inf else 1.0)
+
+
+def _weights(size: np.ndarray, slopes: np.ndarray) -> np.ndarray | float:
+    """The squares of the sizes, as far as these are the variables' units: then larger goes with flatter."""
+    if (largest := size.max()) < 10 * size.min() or (sloping := slopes > 0).sum() < 2:
+        return 1.0
+    sizes = np.log(size[sloping])
+    sizes -= sizes.mean()
+    extent = -(sizes @ np.log(slopes[sloping])) / (sizes @ sizes + 1.0)
+    return np.maximum((size / largest) ** (2 * min(max(extent, 0.0), 1.0)), 1e-100)
+
 
 class _Engine:
-    """Chooses between `compass.respond` as Python and compiled: the first short run need not wait."""
+    """Runs `compass.respond` as Python, until a long run or repeated use makes the compiler worth its wait."""
 
-    PATIENCE = 300_000
+    RUNS, WORK = 2, 500_000
 
     def __init__(self) -> None:
-        self._work = 0
+        self._runs = self._work = 0
         self._compiled: Callable[..., Any] | None = None
 
-    def begin(self, pairs: np.ndarray) -> Callable[..., Any]:
-        if self._work:
-            self._work = self.PATIENCE
+    def for_a_run(self) -> Callable[..., Any]:
+        self._runs += 1
         return self._compiled or self._respond
 
     def _respond(self, *arguments: Any) -> Any:
-        self._work += arguments[1].size
-        if self._work < self.PATIENCE:
-            return compass.respond.function(*arguments)
-        self._compiled = self._compiled or compass.respond.specialise(*arguments)
+        if self._compiled is None:
+            _, pairs, _, states, _, gradient = arguments
+            self._work += (len(gradient) + 2) * (10 + min(int(states[0]["added"]), len(pairs)))
+            if self._runs <= self.RUNS and self._work < self.WORK:
+                return compass.respond.function(*arguments)
+            self._compiled = compass.respond.specialise(*arguments)
         return self._compiled(*arguments)
 
 

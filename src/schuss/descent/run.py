@@ -36,11 +36,6 @@ class Stopped(Exception):
         self.reason, self.x, self.point = reason, x, point
 
 
-def horizon(start: np.ndarray) -> float:
-    """The size of x beyond which a run has left for infinity."""
-    return 1e40 * max(1.0, float(abs(start).max()))
-
-
 class Run:
     """Counts the steps, and does all that the user asked to have done after each."""
 
@@ -60,6 +55,7 @@ class Run:
         self._stop_at = -math.inf if stop_at is None else stop_at
 
     def begin(self, x: np.ndarray, value: float) -> None:
+        self.first_value = value
         if self._trace:
             self.path.append((x.copy(), value))
         if value <= self._stop_at:

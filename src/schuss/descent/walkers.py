@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from schuss.descent.objective import Objective
-from schuss.descent.run import horizon
-from schuss.descent.step import advance, look_ahead
+from schuss.descent.step import Limits, advance, look_ahead
 from schuss.elementwise import Value, maximum, namespace
 from schuss.jit import Kernel, inline, kernel, put, take
-from schuss.rules import Rule
+from schuss.rules import Clock, Rule
 
 X, BEFORE, AHEAD, FLOOR, LOW, HIGH = range(6)
 """The rows of a kernel's ``vectors``."""
@@ -32,7 +31,7 @@ class Walker:
         self, objective: Objective, x: np.ndarray, rule: Rule, place: Callable[..., Value] = np.array
     ):
         """``place`` copies an array to where the steps are to be taken."""
-        self.rule, self.clock, self.horizon = rule, rule.start, horizon(x)
+        self.rule, self.clock, self.horizon = rule, rule.start, objective.horizon
         self.x = self.before = self.ahead = place(x)
         self.floor = place(objective.floor)
         self.limits = objective.limits and (place(objective.limits[0]), place(objective.limits[1]))
@@ -76,7 +75,7 @@ class CompiledWalker(Walker):
         self.x, self.before, self.ahead, self.floor = vectors[:LOW]
         self.memory = tuple(np.array(np.broadcast_to(slot, n), dtype=float) for slot in walker.memory)
         self._clocks = tuple(np.array([hand], dtype=float) for hand in walker.clock)
-        state = self.rule, vectors, self.memory, self._clocks, self.limits and True, self.horizon
+        state = self.rule, vectors, self.memory, self._clocks, bool(self.limits), self.horizon
         self.whole = inlined is not None
         if not self.whole:
             self.step = functools.partial(_step.specialise(*state, self.x, 0.0), *state)  # type: ignore[method-assign]
@@ -96,7 +95,7 @@ def _step_in_place(
     vectors: Any,
     memory: Any,
     clocks: Any,
-    bounded: Any,
+    bounded: bool,
     horizon: float,
     gradient: Any,
     rate: float,
@@ -105,21 +104,24 @@ def _step_in_place(
     put(clocks, 0, clock)
     moved, inside = 0.0, True
     for i in range(len(gradient)):
-        x, limits = vectors[X, i], _limits_of(vectors, i, bounded)
-        landed, remembered = advance(rule, x, gradient[i], take(memory, i), rate, clock, limits)
-        put(memory, i, remembered)
-        vectors[BEFORE, i], vectors[X, i] = x, landed
-        vectors[AHEAD, i] = look_ahead(rule, landed, remembered, limits)
-        inside &= abs(landed) < horizon
-        moved = max(moved, abs(landed - x) / max(abs(landed), vectors[FLOOR, i]))
+        if bounded:
+            _step_one(rule, vectors, memory, i, gradient[i], rate, clock, (vectors[LOW, i], vectors[HIGH, i]))
+        else:
+            _step_one(rule, vectors, memory, i, gradient[i], rate, clock, None)
+        size = abs(vectors[X, i])
+        inside &= size < horizon
+        moved = max(moved, abs(vectors[X, i] - vectors[BEFORE, i]) / max(size, vectors[FLOOR, i]))
     return moved if inside else math.inf
 
 
 @inline
-def _limits_of(vectors: Any, i: int, bounded: Any) -> Any:
-    if bounded is None:
-        return None
-    return vectors[LOW, i], vectors[HIGH, i]
+def _step_one(
+    rule: Rule, vectors: Any, memory: Any, i: int, slope: float, rate: float, clock: Clock, limits: Limits
+) -> None:
+    x, remembered = advance(rule, vectors[X, i], slope, take(memory, i), rate, clock, limits)
+    put(memory, i, remembered)
+    vectors[BEFORE, i], vectors[X, i] = vectors[X, i], x
+    vectors[AHEAD, i] = look_ahead(rule, x, remembered, limits)
 
 
 def _stride_in_place(
@@ -127,7 +129,7 @@ def _stride_in_place(
     vectors: Any,
     memory: Any,
     clocks: Any,
-    bounded: Any,
+    bounded: bool,
     horizon: float,
     function: Any,
     gradient: Any,

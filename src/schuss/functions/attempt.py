@@ -10,7 +10,6 @@ import numpy as np
 from schuss.descent import loops, quasi_newton
 from schuss.descent.examination import Examiner
 from schuss.descent.objective import Objective, Point
-from schuss.descent.probes import measure_noise
 from schuss.descent.run import Run, Stop, Stopped
 from schuss.functions.batches import Batches, Data, Epochs
 from schuss.functions.calls import Calls
@@ -100,11 +99,7 @@ class Attempt:
                 examiner.examine(last)
             if examiner.verdict in (Stop.CONVERGED, Stop.SADDLE):
                 return examiner.verdict
-        if risen and examiner.suspect_gradient:
-            measure_noise(self._objective, first)
-            if examiner.blames_gradient(first, []):
-                return Stop.WRONG_GRADIENT
-        return reason
+        return Stop.WRONG_GRADIENT if examiner.blames_gradient(first) else reason
 
     def _mark_time(self, point: Point) -> Stop:
         """Stays at the minimum for the rest of the steps that ``tol=0`` asks for."""

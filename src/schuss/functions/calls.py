@@ -107,7 +107,7 @@ class Calls(Objective):
     def _excuse(self, error: Exception) -> float:
         """Past the start, the errors of Python's ``math`` count as the NaN that NumPy would return."""
         is_math = isinstance(error, OverflowError) or "math domain error" in str(error)
-        if is_math and self.values > 1:
+        if is_math and self.values + self.gradients > 2:
             return math.nan
         raise error
 
