@@ -1,4 +1,4 @@
-"""The benchmarks' data: ``load(name)`` gives raw ``(X, y)``, with X a C-ordered float64 array or a CSR matrix.
+"""The benchmarks' data: ``load(name)`` gives raw ``(X, y)``, with X a float64 array or a CSR matrix.
 
 Real tables come from installed packages (see requirements.txt), and are cached as .npz files in the user's
 cache folder. Synthetic ones are drawn afresh from a fixed seed. Classes are the numbers 0, 1, 2, ...
