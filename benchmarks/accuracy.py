@@ -1,4 +1,4 @@
-"""Counts the problems that `schuss.minimize` solves beside SciPy, and the evaluations it needs. Times nothing.
+"""Counts the problems that `schuss.minimize` solves beside SciPy, and the evaluations it needs.
 
     python benchmarks/accuracy.py nist FOLDER       the .dat files of NIST's nonlinear regression sets
     python benchmarks/accuracy.py cutest --letters A-G       needs `pip install optiprofiler`
@@ -8,7 +8,6 @@ Every solver runs at its defaults. CUTEst's problems are slow pure Python, so a 
 """
 
 import argparse
-import contextlib
 import cProfile
 import math
 import re

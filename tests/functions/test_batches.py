@@ -1,5 +1,8 @@
 """Any model on ``data``, by batch, mini-batch and stochastic descent."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -68,3 +71,8 @@ def test_a_constant_rate_claims_no_success(rate, reason):
     )
     assert result.reason == reason
     assert np.isfinite(result.x).all()
+
+
+def test_the_example_network_learns_the_digits():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "digits_network.py"))
+    assert example["main"]() >= 0.95

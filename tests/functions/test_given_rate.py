@@ -122,17 +122,18 @@ def spy_on_compiling(monkeypatch, threshold):
     return walkers
 
 
-@pytest.mark.parametrize("together", [False, True])
-def test_numba_functions_run_compiled_whole(monkeypatch, together):
+@pytest.mark.parametrize("gradient", ["apart", "together", "none"])
+def test_numba_functions_run_compiled_whole(monkeypatch, gradient):
     numba = pytest.importorskip("numba")
     walkers = spy_on_compiling(monkeypatch, "VERY_LONG_RUN")
-    if together:
+    if gradient == "together":
         fun, jac = numba.njit(lambda x, centre: ((x[0] - centre) ** 2, 2 * (x - centre))), True
     else:
         fun, jac = numba.njit(lambda x, centre: (x[0] - centre) ** 2), numba.njit(lambda x, c: 2 * (x - c))
+    jac = None if gradient == "none" else jac
     result = minimize(fun, 1, args=(3.0,), jac=jac, learning_rate=0.01, max_iter=50, tol=0)
     assert [walker.whole for walker in walkers] == [True]
-    assert result.x == pytest.approx(3 - 2 * 0.98**50, rel=1e-12)
+    assert result.x == pytest.approx(3 - 2 * 0.98**50, rel=1e-9)
 
 
 def test_a_rule_that_cannot_be_compiled_still_runs():

@@ -59,7 +59,7 @@ class Gauge:
             # From a little way inside the bounds, there is room on both sides.
             low, high = objective.limits
             room = np.minimum(_WIDER * self._spacing, (high - low) / 2) * free
-            self._spacing = np.where(free, np.minimum(self._spacing, room), self._spacing)
+            self._spacing = np.where(room > 0, np.minimum(self._spacing, room), self._spacing)
             self._centre = clip(point.x, (low + room, high - room))
             if (self._centre != point.x).any():
                 self._at_centre = self._gradient_at(self._centre)
@@ -98,7 +98,7 @@ class Gauge:
         return Model(step, gain, directions, curvatures, firm, stiffest, stiffness, hessian.diagonal())
 
     def _look_closer(self, directions: np.ndarray, curvatures: np.ndarray, soft: np.ndarray) -> None:
-        """Measures the soft directions again, on their own: beside the stiff ones, they were lost in error."""
+        """Measures the soft directions again, on their own: beside stiff ones, they were lost in error."""
         for _ in range(2):
             if soft.all() or not soft.any():
                 return
@@ -131,7 +131,7 @@ class Gauge:
     def _solve(
         self, pull: np.ndarray, metric: np.ndarray, accuracy: float, budget: int, enough: float
     ) -> tuple[np.ndarray, bool, list[tuple[float, np.ndarray]]]:
-        """Solves ``Hessian @ step = pull``. Also: whether it did, and the least and most curved directions met."""
+        """Solves ``Hessian @ step = pull``. Also: whether it did, and the extremes of curvature met."""
         step, residual = np.zeros(len(pull)), pull / max(abs(pull).max(), 1e-300)
         unit, search = abs(pull).max(), metric * residual
         first = square = residual @ search

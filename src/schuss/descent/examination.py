@@ -42,7 +42,7 @@ class Examiner:
 
     @property
     def reach(self) -> float:
-        """How short Newton's step must be. At a flat minimum, such as x**4's, it goes only part of the way."""
+        """How short Newton's step must be. At a flat minimum, as of x**4, it goes only part of the way."""
         return max(self.tol / 10, 4 * self._objective.epsilon)
 
     def is_due(self) -> bool:

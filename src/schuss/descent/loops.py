@@ -7,6 +7,7 @@ again whenever the run has grown by a quarter, so examinations are a small part 
 import contextlib
 import math
 import time
+from collections import Counter
 from typing import NoReturn
 
 import numpy as np
@@ -20,11 +21,12 @@ from schuss.rules import Rule
 from schuss.schedules import Schedule
 
 LONG_RUN = 2_000
-"""Steps, made or certain to be made, from which each step is compiled. With many variables, fewer will do."""
+"""Steps, made or sure to be, from which each is compiled: fewer with many variables or a much-used rule."""
 VERY_LONG_RUN = 20_000
 """Steps from which the whole loop is compiled, if the gradient can be."""
 _BREATH = 0.03
 """Seconds of a stride beyond which it grows no longer, so that Ctrl-C and the progress bar get their turn."""
+_RUNS: Counter[type[Rule]] = Counter()
 
 
 def at_given_rate(
@@ -37,8 +39,10 @@ def at_given_rate(
     walker = Walker(objective, point.x, rule, device.place if device else np.array)
     fetch, gradient_at = (device.fetch, device.gradient) if device else (np.asarray, objective.gradient)
     gradient = objective.gradient(point.x) if objective.differenced and watched else point.gradient
+    _RUNS[type(rule)] += 1
+    long_run = LONG_RUN / (1 + len(point.x) / 2_000) / (10 if _RUNS[type(rule)] > 2 else 1)
     stages = {True: VERY_LONG_RUN} if objective.compilable and not watched else {}
-    stages |= {} if device else {False: math.ceil(LONG_RUN / (1 + len(point.x) / 2_000))}
+    stages |= {} if device else {False: math.ceil(long_run)}
     length = 4
     while True:
         walker = _upgraded(walker, objective, stages, run.steps if examiner.tol else run.max_iter)
@@ -49,7 +53,7 @@ def at_given_rate(
             events = [run.steps + length, run.max_iter, examiner.due, *stages.values()]
             count, began = min(at for at in events if at > run.steps) - run.steps, time.monotonic()
             taken, moved = walker.stride(gradient_at, schedule.rates(run.steps, count), small)
-            objective.gradients += taken * walker.whole
+            objective.count_inlined(taken if walker.whole else 0)
             length = min(4 * count, 2**18) if time.monotonic() - began < _BREATH else count
         if not moved < math.inf:
             run.steps += taken - 1

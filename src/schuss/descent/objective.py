@@ -67,6 +67,10 @@ class Objective:
         """A struct for kernels, whose ``evaluate(x, gradient)`` fills in the gradient."""
         raise NotImplementedError
 
+    def count_inlined(self, gradients: int) -> None:
+        """Takes note of work that the `inlined` form has done."""
+        self.gradients += gradients
+
     def at(self, x: np.ndarray) -> Point:
         return Point(x, *self.evaluate(x))
 

@@ -77,7 +77,7 @@ def scan(objective: Objective, point: Point, direction: np.ndarray, length: floa
 
 
 def contradicts_gradient(objective: Objective, point: Point, direction: np.ndarray) -> bool:
-    """Whether, at every length tried, the value changes by more or less than the slopes at both ends allow."""
+    """Whether, at every length tried, the change in value is outside what the slopes at its ends allow."""
     direction = direction / (abs(direction / objective.size(point.x)).max() or 1.0)
     evidence = 0
     for length in (1e-3, 1e-2) if objective.epsilon >= SINGLE else (1e-7, 1e-5, 1e-3):

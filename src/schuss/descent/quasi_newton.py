@@ -103,7 +103,7 @@ def _weights(size: np.ndarray, slopes: np.ndarray) -> np.ndarray | float:
 
 
 class _Engine:
-    """Runs `compass.respond` as Python, until a long run or repeated use makes the compiler worth its wait."""
+    """Runs `compass.respond` as Python, until a long run or repeated use makes compiling worth the wait."""
 
     RUNS, WORK = 2, 500_000
 

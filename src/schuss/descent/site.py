@@ -130,12 +130,12 @@ class Site:
         return sum(self._objective.value(x + way / 8) - self.point.value for way in (move, -move)) > rise / 16
 
     def _is_foot_of_slope(self, direction: np.ndarray, behind: Sighting) -> bool:
-        """Whether a function that is flat for ever on one side only levels off, and is not truly constant."""
+        """Whether a function that is flat for ever on one side is levelling off, not truly constant."""
         sloping = self._objective.differenced or self._slope(direction) != 0
         return behind.length <= 4 and ((sloping and self.point.value != 0) or 0 < behind.change < UNDERFLOW)
 
     def _doubtful(self) -> Iterator[tuple[np.ndarray, float]]:
-        """The least curved directions; variables that do nothing; and mixes, as x*y*z is flat on each axis."""
+        """The least curved directions; idle variables; and mixes, since x*y*z is flat along each axis."""
         directions, curvatures = self.model.directions, self.model.curvatures
         yield from zip(directions[:4], curvatures[:4], strict=True)
         if self.model.diagonal is not None and len(curvatures) > 1:

@@ -52,7 +52,7 @@ class Walker:
     def stride(
         self, gradient: Callable[[Value], Value], rates: np.ndarray, small: float
     ) -> tuple[int, float]:
-        """Steps at each rate, until one is ``small`` or runs away. Returns their number and the last's length."""
+        """Steps at each rate, until one is ``small`` or runs away. Returns how many, and the last length."""
         step, taken, moved = self.step, 0, 0.0
         for rate in rates.tolist():
             taken += 1
@@ -81,7 +81,8 @@ class CompiledWalker(Walker):
             self.step = functools.partial(_step.specialise(*state, self.x, 0.0), *state)  # type: ignore[method-assign]
         else:
             arguments = (*state, inlined, np.empty(n))
-            stride = _stride.specialise(*arguments, self.x, 0.0)
+            # A formula has no fields, and needs no reference counts. A user's function may allocate.
+            stride = (_stride_with_calls if inlined.fields else _stride).specialise(*arguments, self.x, 0.0)
             self.stride = lambda gradient, rates, small: stride(*arguments, rates, small)  # type: ignore[method-assign]
 
     @property
@@ -146,4 +147,5 @@ def _stride_in_place(
 
 
 _step = kernel(_step_in_place)
-_stride = Kernel(_stride_in_place, allocates=True)
+_stride = kernel(_stride_in_place)
+_stride_with_calls = Kernel(_stride_in_place, allocates=True)

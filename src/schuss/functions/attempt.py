@@ -132,7 +132,7 @@ class Attempt:
             result["variables"] = problem.variables
         if settings.trace:
             name = type(settings.rule).__name__ if settings.rule else "auto"
-            xs, values = zip(*run.path, strict=True)
+            (xs, values), run.path = zip(*run.path, strict=True), []
             result["trace"] = Trace(np.array(xs), np.array(values), name, problem.limits, self._value_at)
         return result
 

@@ -44,7 +44,7 @@ class Batches(Objective):
         self.count = math.ceil(self._rows / batch_size)
 
     def visit(self, random: np.random.RandomState | None = None) -> Iterator[float]:
-        """Points the calls at each batch in turn, shuffled if ``random`` is given. Yields its share of the rows."""
+        """Points the calls at each batch in turn, shuffled by ``random``. Yields its share of the rows."""
         order = None if random is None else random.permutation(self._rows)
         for first in range(0, self._rows, self._size):
             span = slice(first, min(first + self._size, self._rows))
@@ -53,7 +53,7 @@ class Batches(Objective):
             yield (span.stop - first) / self._rows
 
     def value(self, x: np.ndarray) -> float:
-        value = math.fsum(share * self._calls.value(x) for share in self.visit())
+        value = sum(share * self._calls.value(x) for share in self.visit())
         self.epsilon = max(self.epsilon, self._calls.epsilon)
         return value
 

@@ -44,10 +44,10 @@ class Calls(Objective):
         limits: Limits,
     ) -> None:
         super().__init__(start, limits)
-        self.args, self._fun, self._shape = args, fun, start.shape
+        self.args, self._fun, self._shape, self._given_shape = args, fun, start.shape, start.shape
         self._jac, self._together = jac if callable(jac) else None, jac is True
         self._copy: Function = np.ndarray.copy
-        self.compilable = hasattr(fun if jac is True else jac, "py_func")
+        self.compilable = hasattr(self._jac or fun, "py_func")
 
     def give(self, shape: tuple[int, ...], library: Library | None) -> None:
         """Has the function called with arrays of this shape, or of that library."""
@@ -102,7 +102,8 @@ class Calls(Objective):
         return returned[0], returned[1]
 
     def inlined(self) -> Any:
-        return _CompiledBoth(self._fun, self.args) if self._together else _Compiled(self._jac, self.args)
+        """Without a gradient, only its ``call`` is of use: it gives the value."""
+        return (_CompiledBoth if self._together else _Compiled)(self._jac or self._fun, self.args)
 
     def _excuse(self, error: Exception) -> float:
         """Past the start, the errors of Python's ``math`` count as the NaN that NumPy would return."""
@@ -159,7 +160,7 @@ class _OnDevice:
 
 
 class _Compiled(Struct):
-    """A gradient that Numba has compiled."""
+    """A function that Numba has compiled."""
 
     function: Any
     args: tuple[Any, ...]

@@ -5,10 +5,12 @@ variable's step is fitted to the curvature and noise that the function shows.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from schuss.descent.objective import DOUBLE, Objective
+from schuss.jit import Struct
 
 
 class Differenced(Objective):
@@ -18,7 +20,7 @@ class Differenced(Objective):
 
     def __init__(self, source: Objective, start: np.ndarray) -> None:
         super().__init__(start, source.limits)
-        self._source = source
+        self._source, self.compilable = source, source.compilable
         self._low, self._high = source.limits or np.broadcast_to([[-math.inf], [math.inf]], (2, len(start)))
         self._central = False
         self._last = np.full(len(start), math.inf)
@@ -37,6 +39,13 @@ class Differenced(Objective):
         self._last, scratch = x.copy(), x.copy()
         slope = self._central_slope if self._central else self._forward_slope
         return value, np.array([slope(scratch, i, value, each) for i, each in enumerate(size.tolist())])
+
+    def inlined(self) -> Any:
+        bounds = np.array([self._low, self._high])
+        return _CompiledDifferences(self._source.inlined(), self._steps.copy(), self.floor, bounds)
+
+    def count_inlined(self, gradients: int) -> None:
+        self._source.values += 2 * len(self.floor) * gradients
 
     def spacing(self, size: np.ndarray) -> np.ndarray:
         return np.maximum(self._steps, 1e-6) * size
@@ -87,3 +96,20 @@ class Differenced(Objective):
         change = self.value(x) - value if moved != centre else 0.0
         x[i] = centre
         return moved - centre, change
+
+
+class _CompiledDifferences(Struct):
+    """Central differences inside a kernel, with the steps as they were last fitted."""
+
+    function: Any
+    steps: np.ndarray
+    floor: np.ndarray
+    bounds: np.ndarray
+
+    def evaluate(self, x: Any, gradient: Any) -> None:
+        for i in range(len(x)):
+            step = self.steps[i] * max(abs(x[i]), self.floor[i])
+            below, above = x.copy(), x.copy()
+            below[i], above[i] = max(x[i] - step, self.bounds[0, i]), min(x[i] + step, self.bounds[1, i])
+            span = above[i] - below[i]
+            gradient[i] = (self.function.call(above) - self.function.call(below)) / span if span else 0.0

@@ -1,5 +1,6 @@
 """`minimize` and `compare`."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -162,16 +163,12 @@ def compare(
 
 def _when_needed(random_state: Any) -> Callable[[], np.random.RandomState]:
     """A function that returns the one generator. Seeding it takes as long as solving a small problem."""
+    if random_state is None:
+        return lambda: np.random.mtrand._rand  # the one that np.random.seed sets, as in scikit-learn
     if isinstance(random_state, np.random.RandomState):
         return lambda: random_state
-    seed, made = None if random_state is None else count("random_state", random_state, least=0), []
-
-    def generator() -> np.random.RandomState:
-        if not made:
-            made.append(np.random.RandomState(seed))
-        return made[0]
-
-    return generator
+    seed = count("random_state", random_state, least=0)
+    return functools.cache(lambda: np.random.RandomState(seed))
 
 
 def _adapt(callback: Callable[..., Any], problem: Problem) -> Callable[[np.ndarray, float], object]:

@@ -1,4 +1,4 @@
-"""What is to be minimised, from where and within which bounds: the user's arguments, checked and put in order."""
+"""What is to be minimised, from where and within which bounds: the user's arguments, checked."""
 
 import inspect
 import math
@@ -55,19 +55,17 @@ class Problem:
             raise ValueError("Give a start x0, or finite bounds within which to draw one.")
 
     def starts(self, count: int, random: Any) -> Iterator[np.ndarray]:
-        """``x0`` if there is one, then points drawn within the bounds, or around ``x0`` where there are none."""
+        """``x0`` if there is one, then points drawn within the bounds, or around ``x0`` for want of any."""
+        low, high = self.limits or (-math.inf, math.inf)
         if self.x0 is not None:
-            yield clip(self.x0, self.limits)
-        for _ in range(count - (self.x0 is not None)):
-            low, high = self.limits or (-math.inf, math.inf)
-            if self.x0 is not None:
-                centre = clip(self.x0, self.limits)
-                reach = 2 * np.maximum(abs(centre), 1.0)
-                low, high = (
-                    np.where(low > -math.inf, low, centre - reach),
-                    np.where(high < math.inf, high, centre + reach),
-                )
-            yield low + random().rand(len(low)) * (high - low)
+            yield (centre := clip(self.x0, self.limits))
+            if not (count := count - 1):
+                return
+            reach = 2 * np.maximum(abs(centre), 1.0)
+            low = np.where(low > -math.inf, low, centre - reach)
+            high = np.where(high < math.inf, high, centre + reach)
+        for _ in range(count):
+            yield low + random().rand(np.size(low)) * (high - low)
 
     def calls(self, start: np.ndarray) -> Objective:
         if self.formula is not None:

@@ -19,12 +19,12 @@ MESSAGES = {
     Stop.CALLBACK: "The callback stopped the run.",
     Stop.DIVERGED: "The run diverged at learning rate {rate}. Use a lower one, or learning_rate='auto'.",
     Stop.UNBOUNDED: "The function seems unbounded below, or keeps falling as x grows without limit.",
-    Stop.NOT_FINITE: "The function or its gradient is not finite at or next to x. Bounds can keep x where it is.",
+    Stop.NOT_FINITE: "The function or its gradient is not finite at or beside x. Bounds can fence that off.",
     Stop.WRONG_GRADIENT: "The gradient is probably wrong: the function's values disagree with it. Check jac.",
     Stop.SADDLE: "Stopped at a saddle point or maximum, not a minimum. learning_rate='auto' escapes from it.",
-    Stop.PLATEAU: "Stopped on a plateau, where the function levels off without rising again. Try another start.",
+    Stop.PLATEAU: "Stopped on a plateau: the function levels off without rising again. Try another start.",
     Stop.NOISY: "The function's values are too noisy to locate a minimum within tol.",
-    Stop.NOT_SMOOTH: "Stopped at a corner: the function is not smooth at x, so a minimum cannot be confirmed.",
+    Stop.NOT_SMOOTH: "Stopped at a corner: the function is not smooth at x, so no minimum can be confirmed.",
     Stop.STALLED: "No lower point was found, but x could not be confirmed as a minimum.",
 }
 
