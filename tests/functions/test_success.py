@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy.optimize import least_squares, nnls, rosen, rosen_der
+from scipy.spatial.distance import pdist
 
 import schuss
 from schuss import minimize
@@ -47,6 +48,8 @@ def as_function(request):
         ("cosh(x) + y**2", [100, 3], [0, 0], 1e-7),
         ("-exp(-x**2)", 40, [0], 1e-7),
         ("abs(x - 1)", 3.3, [1], 1e-6),
+        ("sqrt((x - 1)**2 + (y - 2)**2)", [0.3, 0.2], [1, 2], 1e-6),
+        ("abs(x - 1) + (y - 2)**2", [0.3, 0.2], [1, 2], 1e-5),
     ],
 )
 def test_finds_the_minimum(as_function, formula, start, minimum, error):
@@ -204,6 +207,17 @@ def test_a_saturating_model_is_not_left_on_its_plateau(start):
     result = minimize(lambda b: (residuals(b) ** 2).sum(), start)
     assert result.success
     np.testing.assert_allclose(result.x, least_squares(residuals, [200, 0.5], ftol=1e-15).x, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_minimum_that_can_be_rotated_needs_no_gradient(seed):
+    def energy(atoms):
+        inverse = pdist(atoms) ** -6
+        return 4 * (inverse**2 - inverse).sum()
+
+    result = minimize(energy, np.random.default_rng(seed).uniform(0, 2, (4, 3)))
+    assert result.success
+    assert result.fun == pytest.approx(-6, rel=1e-12)
 
 
 def test_many_variables_leave_a_saddle_in_linear_memory():

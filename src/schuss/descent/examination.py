@@ -38,7 +38,7 @@ class Examiner:
         """That of the last examination."""
         self.due = 0
         """The step before which another examination would come too soon."""
-        self._distance, self._zooms_left = math.inf, 3
+        self._distance, self._guesses = math.inf, 2
 
     @property
     def reach(self) -> float:
@@ -88,7 +88,7 @@ class Examiner:
         for _ in range(3):
             site = Site(objective, point, self.tol, self._run.first_value - point.value)
             if not site.measure(self._run.steps, scaling, 1e4 * self.reach):
-                return self._zoom_in(point, 1e-8 * objective.floor) or Finding(Stop.NOT_FINITE, point)
+                return self._zoom_in(point) or Finding(Stop.NOT_FINITE, point)
             if self._is_near(site) and site.model.firm and site.bears_out_model():
                 return Finding(Stop.CONVERGED, site.polished())
             if not careful:
@@ -96,7 +96,7 @@ class Examiner:
                 measure_noise(objective, point)
                 if objective.epsilon != precision:
                     return self._examine(point, scaling, careful)
-            if (lengths := site.natural_lengths()) is not None and (closer := self._zoom_in(point, lengths)):
+            if closer := self._zoom_in(point, site.natural_sizes()):
                 return closer
             if not self._is_near(site) or site.model.gain <= site.noise:
                 break
@@ -128,17 +128,16 @@ class Examiner:
                 return Finding(Stop.WRONG_GRADIENT, point)
             return Finding(verdict, lower, False, model)
         if verdict in (Stop.NOT_FINITE, Stop.NOT_SMOOTH):
-            # In one variable, a rise on both sides of a corner is proof enough.
-            proven = verdict is Stop.NOT_SMOOTH and len(model.curvatures) == 1
-            closer = self._zoom_in(point, 1e-8 * self._objective.floor)
-            return closer or Finding(Stop.CONVERGED if proven else verdict, point)
+            if closer := self._zoom_in(point):
+                return closer
+            return Finding(Stop.CONVERGED if verdict is Stop.NOT_SMOOTH and site.is_pit() else verdict, point)
         if not near and 0 < abs(point.value) < UNDERFLOW:
             return Finding(Stop.PLATEAU, point)
         if (self._objective.differenced or not near) and site.is_noisy():
             return Finding(Stop.NOISY, point)
-        # The error of finite differences can promise a little that is not there.
-        doubt = 1e4 if self._objective.differenced and site.distance <= 100 * self.reach else 10
-        hidden = model.gain <= doubt * site.noise
+        # A slope from finite differences is off by the noise over their step, and promises that much too.
+        hidden = model.gain <= site.noise * (10 + 30 * site.distance / self._objective.resolution())
+        hidden |= self._objective.differenced and site.distance <= 100 * self.reach
         return Finding(verdict if near or hidden else Stop.STALLED, point)
 
     def _onto_bounds(self, point: Point) -> Point:
@@ -153,12 +152,16 @@ class Examiner:
         there = self._objective.at(np.where(touching, bound, point.x))
         return there if there.value <= point.value + self._objective.rounding(point.value) else point
 
-    def _zoom_in(self, point: Point, lengths: np.ndarray) -> Finding | None:
-        """Takes variables that have turned out tiny at their own size, down to these ``lengths``."""
-        floor, size = self._objective.floor, np.maximum(abs(point.x), lengths)
-        tiny = size < 0.1 * floor
-        if not (self._zooms_left and tiny.any()):
+    def _zoom_in(self, point: Point, sizes: np.ndarray | None = None) -> Finding | None:
+        """Goes on with these ``sizes`` for the variables that have turned out far smaller than they began.
+
+        Without any, a guess is made a few times: an edge or a corner may be smooth from much closer by.
+        """
+        floor = self._objective.floor
+        if sizes is None:
+            self._guesses -= 1
+            sizes = np.maximum(abs(point.x), floor * (1e-8 if self._guesses >= 0 else 1.0))
+        if not (tiny := (sizes < 0.1 * floor) & (sizes > 1e-150)).any():
             return None
-        self._zooms_left -= 1
-        floor[tiny] = size[tiny]
+        floor[tiny] = sizes[tiny]
         return Finding(Stop.MAX_ITER, point, False)

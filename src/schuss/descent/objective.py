@@ -1,5 +1,6 @@
 """What a descent knows about the function that it goes down."""
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -85,6 +86,10 @@ class Objective:
     def spacing(self, size: np.ndarray) -> np.ndarray:
         """How far to move each variable so that the change in the gradient shows the curvature."""
         return self.epsilon**0.5 * size
+
+    def resolution(self) -> float:
+        """The shortest relative step of the finite differences, if there are any."""
+        return math.inf
 
     def sharpen(self) -> None:
         """Asks for the most accurate gradients from now on."""

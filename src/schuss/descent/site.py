@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.optimize import nnls
 
-from schuss.descent.curvature import Gauge, Model, scatter
+from schuss.descent.curvature import FEW, Gauge, Model, scatter
 from schuss.descent.line import search
 from schuss.descent.objective import Objective, Point
 from schuss.descent.probes import Sighting, scan
@@ -54,14 +55,18 @@ class Site:
         rounding = 100 * objective.epsilon * max(scales) + 1e-9 * min(scales)
         return objective.noise > max(rounding, self.model.curvatures.min(initial=math.inf) * self._tol**2 / 8)
 
-    def natural_lengths(self) -> np.ndarray | None:
-        """How far each variable alone must move to change the value greatly, if that is known."""
-        change = max(self.drop, abs(self.point.value))
-        if self.model.diagonal is None or not change > 0:
-            return None
-        lengths = np.full(len(self._size), math.inf)
-        lengths[... if self._free is None else self._free] = 10 * np.sqrt(change / abs(self.model.diagonal))
-        return lengths * self._size
+    def natural_sizes(self) -> np.ndarray:
+        """How far each variable alone must move to change the value greatly. Infinite if that is not known.
+
+        One that is tiny and yet clearly not zero has its own size.
+        """
+        x, change = abs(self.point.x), max(self.drop, abs(self.point.value))
+        curvature = np.zeros(len(x))
+        if self.model.diagonal is not None and change > 0:
+            curvature[... if self._free is None else self._free] = abs(self.model.diagonal)
+        share = x / self._size
+        own = (share < 1e-3) & (abs(self.model.step) < 0.01 * x) & (curvature * share**2 > 1e6 * self.noise)
+        return np.where(own, x, np.maximum(x, 10 * np.sqrt(max(change, 1e-300) / curvature) * self._size))
 
     def polished(self) -> Point:
         """The point after Newton's step, unless that is worse."""
@@ -121,6 +126,30 @@ class Site:
             elif further.length == math.inf and self._is_foot_of_slope(direction, nearer):
                 verdict = Stop.PLATEAU
         return verdict, None
+
+    def is_pit(self) -> bool:
+        """Whether a corner is a minimum: the gradients around it must balance, leaving no way down.
+
+        Each one is taken in the direction that those before it have left open (Wolfe's method).
+        """
+        free = np.ones(len(self._size), dtype=bool) if self._free is None else self._free
+        way, slopes = scatter(int(free.sum())), []
+        for _ in range(3 * len(way) + 10 if len(way) <= FEW else 0):
+            move = np.zeros(len(free))
+            move[free] = self._first_length(0.0) * self._size[free] * way / abs(way).max()
+            there = self._objective.at(self._moved(move))
+            slopes.append((there.gradient * self._size)[free])
+            # The wall of a pit goes on rising, as that of a ripple does not.
+            rise, later = there.value - self.point.value, self._objective.value(self._moved(100 * move))
+            if not (
+                -self.noise <= rise <= (later - self.point.value) / 5 and 0 < abs(slopes[-1]).max() < math.inf
+            ):
+                return False
+            hull = np.transpose(slopes) / np.abs(slopes).max()
+            shares = nnls(np.vstack([hull, np.ones(len(slopes))]), np.append(0 * way, 1.0))[0]
+            if abs(way := -hull @ shares).max() <= self._tol:
+                return True
+        return False
 
     def _is_corner(self, move: np.ndarray, rise: float) -> bool:
         """Whether the ``rise`` on both sides grows in proportion to the distance, not to its square."""

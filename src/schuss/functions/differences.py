@@ -50,6 +50,9 @@ class Differenced(Objective):
     def spacing(self, size: np.ndarray) -> np.ndarray:
         return np.maximum(self._steps, 1e-6) * size
 
+    def resolution(self) -> float:
+        return float(self._steps.min())
+
     def sharpen(self) -> None:
         self._central = True
 
