@@ -36,13 +36,14 @@ class Targets(Struct):
 
 
 class AnchoredTargets(Targets):
-    """With each row's scores and slopes at an anchor, from which both are then measured."""
+    """With each row's scores and slopes at an anchor, from which both are then measured, in ``unit``s."""
 
     scores: Array
     slopes: Array
+    unit: float
 
     def score(self, i: int, k: int, product: float) -> float:
-        return product + self.scores[k, i]
+        return self.unit * product + self.scores[k, i]
 
     def slope(self, i: int, k: int, slope: float) -> float:
         return (slope - self.slopes[k, i]) * (self.factor * self.weight[i])

@@ -1,0 +1,147 @@
+"""A stream at an automatic rate: the arrays that `schuss.linear.online.tracker` works on."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from schuss.linear.online.stored import numbers
+from schuss.linear.online.tracker import TOTALS, Columns, Everything, Touched, Tracker, track
+from schuss.linear.options import Options
+from schuss.linear.stochastic.forces import Force, force_of
+from schuss.linear.stochastic.layouts import Dense, layout_of
+from schuss.linear.stochastic.passes import VALUES_PER_CALL
+from schuss.losses import Loss
+from schuss.rules import RULES, Adagrad
+
+Array = np.ndarray
+_OF_COLUMNS = ("center", "drift", "sizes", "squares", "unit", "moved_in")
+_OF_PARAMETERS = ("x", "lag", "evidence", "ahead", "published")
+_NEVER_NEGATIVE = ("sizes", "squares", "unit", "moved_in")
+_WIDEST_MADE_DENSE = 256
+"""Narrow sparse rows are made dense, so that they can be centred."""
+_WORTH_OF_A_MODEL = 10_000.0
+"""How many rows a model that did not come from this stream counts for in the average."""
+
+
+class Automatic:
+    def __init__(self, options: Options, start: Array, trusted: bool) -> None:
+        """``start`` has a row for each score, with the intercept last."""
+        rule = options.update_rule() or Adagrad()
+        self.shape, self.clock = start.shape, tuple(map(float, rule.start))
+        self.totals = np.zeros(1, TOTALS)
+        self.totals["centres"] = options.fit_intercept
+        self.arrays = {name: np.zeros(start.shape[1] - 1) for name in _OF_COLUMNS}
+        self.arrays |= {name: np.zeros(start.size) for name in _OF_PARAMETERS}
+        self.arrays |= {"x": start.flatten(), "published": start.flatten()}
+        self.arrays["memory"] = np.zeros((rule.slots, start.size + 1))
+        if trusted:
+            self.totals["age"], self.totals["mass"] = _WORTH_OF_A_MODEL, _WORTH_OF_A_MODEL**4 / 4
+            self.arrays["evidence"] -= options.penalty().l1 * np.sign(start.ravel()) * self.totals["mass"]
+        self.configure(options)
+
+    def configure(self, options: Options) -> None:
+        """Takes up settings that may change in mid-stream."""
+        self.options, arrays = options, self.arrays
+        outputs, width = self.shape
+        columns = Columns(*(arrays[name] for name in Columns.fields[:-1]), np.zeros(width - 1))
+        rule, force = options.update_rule() or Adagrad(), force_of(options.penalty())
+        self._tracker = Tracker(
+            rule, force, Force(), float(options.fit_intercept), self.totals, columns,
+            arrays["x"], arrays["lag"], arrays["evidence"], arrays["ahead"], tuple(arrays["memory"]),
+            np.zeros((2, outputs * width)), np.zeros((3, outputs)),
+        )  # fmt: skip
+        self._touched = Touched(arrays["moved_in"], np.zeros(width, np.intp), np.zeros(width))
+        self._published, self._everything = arrays["published"].reshape(self.shape), Everything()
+        self._size, self._fresh = int(options.batch_size or 1), not self.totals["rows"][0]
+        self._is_ours = type(rule) in RULES.values()
+        self._short = VALUES_PER_CALL // 8 // (outputs * (width + 24)) if self._is_ours else 0
+        self._bound: dict[Any, Callable[..., Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("options", "shape", "clock", "totals", "arrays")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Unpickled arrays may be read-only maps of a file, and kernels write to them.
+        vars(self).update(state, totals=np.array(state["totals"]))
+        self.arrays = {name: np.array(array) for name, array in state["arrays"].items()}
+        self.configure(self.options)
+
+    def goes_on_from(self, coef: Array, intercept: Any) -> bool:
+        """Whether this is the model that was last published, and not one that the user has changed."""
+        published = self._published
+        return (
+            coef.tobytes() == published[:, :-1].tobytes()
+            and np.asarray(intercept).tobytes() == published[:, -1].tobytes()
+        )
+
+    def learn(
+        self, X: Any, target: Array, weight: Any, factor: float, order: Array, loss: Loss
+    ) -> tuple["Automatic", Array, float]:
+        """The run to go on with, the model, and the rows' mean loss as each was met."""
+        if type(X) is np.ndarray and len(order) <= self._short and not self._fresh:
+            seen = self._track(Dense(X[None]), self._everything, target, weight, factor, order, loss)
+            return self, self._published.copy(), seen / len(order)
+
+        dense = isinstance(X, np.ndarray)
+        wide = not dense and X.shape[1] > _WIDEST_MADE_DENSE
+        row_size = (X.nnz // X.shape[0] if wide else X.shape[1]) + 24
+        span = self._size * max(VALUES_PER_CALL // 4 // (self.shape[0] * row_size * self._size), 1)
+        # Only a user's rule, or Ctrl-C between two calls of the kernel, can spoil a batch that was checked.
+        run = self if self._is_ours and len(order) <= span else copy.copy(self)
+        run._prepare(X, order[0] if weight is None else order[(weight[order] > 0).argmax()], wide)
+        seen = 0.0
+        for first in range(0, len(order), span):
+            rows = order[first : first + span]
+            if dense or wide:
+                touched = run._touched if wide else run._everything
+                seen += run._track(layout_of(X), touched, target, weight, factor, rows, loss)
+            else:
+                part = layout_of(X[rows].toarray()), run._everything, target[rows]
+                weights = None if weight is None else weight[rows]
+                seen += run._track(*part, weights, factor, np.arange(len(rows)), loss)
+        if run is not self and not all(np.isfinite(array).all() for array in run.arrays.values()):
+            raise ValueError(f"The rule {run._tracker.rule!r} gave a step that is not finite")
+        return run, run._published.copy(), seen / len(order)
+
+    def _prepare(self, X: Any, first_row: int, wide: bool) -> None:
+        """Has the kernel begin by moving the centre: to the stream's first row, or to zero for wide rows."""
+        totals, arrays, fresh = self.totals[0], self.arrays, self._fresh
+        self._fresh = False
+        if not totals["centres"] or not (wide or fresh):
+            return
+        if wide:
+            arrays["drift"][:], arrays["moved_in"][:], totals["centres"] = (
+                -arrays["center"],
+                totals["steps"],
+                0,
+            )
+        else:
+            arrays["drift"][:] = X[first_row] if isinstance(X, np.ndarray) else X[[first_row]].toarray()[0]
+        totals["rows_since_review"] = totals["next_review"] = 0
+
+    def _track(
+        self, layout: Any, touched: Any, target: Array, weight: Any, factor: float, order: Array, loss: Loss
+    ) -> float:
+        rows = layout, target, weight, factor, order
+        arguments = self._tracker, loss, touched, *rows, self._size, self.clock, self._published
+        key = layout.values.dtype, weight is None
+        if touched is not self._everything:
+            compiled: Any = track
+        elif not (compiled := self._bound.get(key)):
+            compiled = self._bound[key] = track.specialise(*arguments)
+        self.clock, seen = compiled(*arguments)
+        return seen
+
+    def to_json(self) -> dict[str, Any]:
+        totals = dict(zip(TOTALS.names or (), self.totals[0].tolist(), strict=True))
+        return {"clock": list(self.clock), **totals, **{name: a.tolist() for name, a in self.arrays.items()}}
+
+    def restore(self, data: dict[str, Any]) -> None:
+        self.clock = tuple(numbers(data, "clock", (len(self.clock),)).tolist())
+        for name in TOTALS.names or ():
+            self.totals[name] = numbers(data, name, (), least=0)
+        for name, array in self.arrays.items():
+            array[:] = numbers(data, name, array.shape, 0 if name in _NEVER_NEGATIVE else -np.inf)
+        self.configure(self.options)

@@ -1,0 +1,194 @@
+"""What a stream remembers between batches, and the checks that a batch passes before it changes anything."""
+
+import copy
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from schuss.jit import kernel
+from schuss.linear.model import LinearModel
+from schuss.linear.online.automatic import Automatic
+from schuss.linear.online.given import Given
+from schuss.linear.online.stored import numbers
+from schuss.linear.options import Options
+from schuss.linear.problem import check_target, class_factors
+from schuss.linear.stochastic.shuffling import draw_seed, row_order
+from schuss.linear.storage import door
+from schuss.losses import SPREADS_IN_DELTA, Huber, Loss
+
+Array = np.ndarray
+LARGEST = 1e100
+"""The largest size of a value, a target or a weight. Their products must stay finite."""
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_MEDIANS_IN_DELTA = SPREADS_IN_DELTA / 0.6745
+
+
+class OnlineState:
+    """A stream that starts at ``model``, which is ``trusted`` if it has already been fitted."""
+
+    parameters: tuple[Any, ...] = ()
+    """The estimator's own record of what ``options`` was made from."""
+
+    def __init__(self, options: Options, model: LinearModel, trusted: bool) -> None:
+        self.options, self.classes, self.loss = options, model.classes, model.loss
+        self.seed = draw_seed(0 if options.random_state is None else options.random_state)
+        self.rows, self.weight, self.trusted = 0, 0.0, trusted
+        self.class_totals = np.zeros(0 if model.classes is None else len(model.classes))
+        self.run: Automatic | Given = self._begin(model.coef, model.intercept)
+        self.configure(options)
+
+    def _begin(self, coef: Array, intercept: Any) -> Automatic | Given:
+        start = np.column_stack([np.atleast_2d(coef), np.atleast_1d(intercept)]).astype(np.float64)
+        start[:, -1] *= self.options.fit_intercept
+        if not np.isfinite(start).all():
+            raise ValueError("coef_ and intercept_ must be finite for partial_fit to go on from them")
+        return (Automatic if self.options.schedule() is None else Given)(self.options, start, self.trusted)
+
+    def configure(self, options: Options) -> None:
+        """Takes up settings with the same `method`."""
+        self.options, self._tunes_delta = options, options.tunes_delta
+        delta = self.loss.delta if isinstance(self.loss, Huber) else 1.0
+        self.loss = options.make_loss(max(len(self.class_totals), 2), delta)
+        self.run.configure(options)
+
+    @staticmethod
+    def method(options: Options) -> str:
+        """The settings that give the state its meaning. If one changes, only the model carries over."""
+        rule, rate = options.update_rule(), "auto" if options.schedule() is None else "given"
+        intercept = "intercept" if options.fit_intercept else "no intercept"
+        return f"{options.loss}, {rule.name if rule else 'auto'}, {rate}, {intercept}"
+
+    def learn(
+        self, X: Any, target: Array, weight: Any, coef: Array, intercept: Any
+    ) -> tuple[Array, float] | None:
+        """One pass from the given model: the next, with the intercept last, and the batch's loss.
+
+        A batch with no weight gives None. Neither that nor one that raises changes the state.
+        """
+        options, n_rows = self.options, X.shape[0]
+        X, weight, total = _checked(X, target, weight, options.loss)
+        class_totals = self.class_totals
+        if total and self.classes is not None and options.class_weight is not None:
+            labels = target.astype(np.intp)
+            class_totals = class_totals + np.bincount(labels, weight, len(class_totals))
+            factors = class_factors(options.class_weight, self.classes, class_totals)[labels]
+            weight = factors if weight is None else factors * weight
+            total = float(weight.sum())
+        if not total:
+            return None
+
+        run, loss = self.run, self.loss
+        if not run.goes_on_from(coef, intercept):
+            self.trusted = True
+            run = self._begin(coef, intercept)
+        elif not (self.rows or self.trusted) and isinstance(run, Automatic):
+            intercept = self._first_intercept(target, weight, len(np.atleast_2d(coef)))
+            run = self._begin(coef, intercept)
+        if self._tunes_delta:
+            loss = self._tuned(np.abs(X @ np.ravel(coef) + intercept - target), weight)
+        order = row_order(n_rows, self.seed if options.shuffle else None, self.rows)
+        factor = (self.rows + n_rows) / (self.weight + total)
+        self.run, model, value = run.learn(X, target, weight, factor, order, loss)
+        self.rows += n_rows
+        self.weight += total
+        self.loss, self.class_totals = loss, class_totals
+        return model, value
+
+    def _first_intercept(self, target: Array, weight: Any, outputs: int) -> Array:
+        middle = float(np.median(target if weight is None else target[weight > 0]))
+        usable = self.classes is None and (middle > 0 or self.options.loss != "poisson")
+        return np.full(outputs, self.loss.link(middle) if usable and self.options.fit_intercept else 0.0)
+
+    def _tuned(self, residuals: Array, weight: Any) -> Loss:
+        """Huber's threshold, moved toward that of this batch by the batch's share of the recent rows."""
+        assert isinstance(self.loss, Huber)
+        residuals = residuals if weight is None else residuals[weight > 0]
+        wanted = _MEDIANS_IN_DELTA * float(np.median(residuals))
+        if not 0 < wanted < math.inf:
+            return self.loss
+        if self.rows < 2 and not self.trusted:
+            return Huber(wanted)
+        share = min(8 * len(residuals) / (self.rows + len(residuals) + 1000 * self.trusted), 1.0)
+        most = len(residuals) * 1.0
+        return Huber(
+            self.loss.delta * math.exp(share * min(max(math.log(wanted / self.loss.delta), -most), most))
+        )
+
+    def copy(self) -> "OnlineState":
+        twin = copy.copy(self)
+        twin.run = copy.copy(self.run)
+        return twin
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "method": self.method(self.options),
+            "seed": self.seed,
+            "rows": self.rows,
+            "weight": self.weight,
+            "trusted": self.trusted,
+            "class_totals": self.class_totals.tolist(),
+            "run": self.run.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any], options: Options, model: LinearModel) -> "OnlineState | None":
+        """None if the settings were changed, after the last batch, to some that begin afresh from the model."""
+        if not (isinstance(data["method"], str) and isinstance(data["trusted"], bool)):
+            raise ValueError("The online state's 'method' must be text, and its 'trusted' true or false")
+        if data["method"] != cls.method(options):
+            return None
+        state = cls(copy.deepcopy(options), model, data["trusted"])
+        state.seed, state.rows = (min(int(numbers(data, name, (), 0)), 2**62) for name in ("seed", "rows"))
+        state.weight = float(numbers(data, "weight", (), least=0))
+        state.class_totals = numbers(data, "class_totals", state.class_totals.shape, least=0)
+        state.run.restore(data["run"])
+        return state
+
+
+@kernel
+def _count_unusable(values: Array, target: Array) -> int:
+    unusable = 0
+    for at in range(len(values)):
+        unusable += not abs(values[at]) <= LARGEST
+    for at in range(len(target)):
+        unusable += not abs(target[at]) <= LARGEST
+    return unusable
+
+
+@functools.cache
+def _counter(dtype: np.dtype) -> Callable[[Array, Array], int]:
+    return _count_unusable.specialise(np.zeros(1, dtype), np.zeros(1))
+
+
+def _checked(X: Any, target: Array, weight: Any, loss: str) -> tuple[Any, Any, float]:
+    """X and the weights as kernels read them, and the total weight. ``target`` is contiguous float64."""
+    if type(X) is np.ndarray:
+        X = np.ascontiguousarray(X, X.dtype if X.dtype in _FLOATS else np.float64)
+        values = X.ravel()
+    elif door.is_sparse(X):
+        X = door.matrix(X)
+        X = X if X.dtype in _FLOATS else X.astype(np.float64)
+        values = np.ascontiguousarray(X.data[: X.nnz])
+    else:
+        return _checked(np.asarray(X), target, weight, loss)
+    for name, vector in (("y", target), ("sample_weight", weight)):
+        if vector is not None and vector.shape != X.shape[:1]:
+            raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {vector.shape}")
+    if _counter(values.dtype)(values, target):
+        if not np.isfinite(values).all():
+            door.refuse_non_finite(X)
+        if not np.isfinite(target).all():
+            raise ValueError("y contains NaN or infinity")
+        raise ValueError(f"X or y contains values beyond {LARGEST:g}. Rescale them")
+    if loss in ("poisson", "gamma") and len(target):
+        check_target(loss, float(target.min()))
+    if weight is None:
+        return X, None, float(len(target))
+    if not (np.abs(weight) <= LARGEST).all():
+        raise ValueError(f"sample_weight contains NaN, infinity or values beyond {LARGEST:g}")
+    if (weight < 0).any():
+        raise ValueError(f"Weights cannot be negative, but one is {weight.min():g}")
+    return X, np.ascontiguousarray(weight), float(weight.sum())

@@ -1,0 +1,15 @@
+"""Reading a stream's state from JSON. Kernels check no bounds, so every shape is checked here."""
+
+from typing import Any
+
+import numpy as np
+
+
+def numbers(data: dict[str, Any], name: str, shape: tuple[int, ...], least: float = -np.inf) -> np.ndarray:
+    values = np.array(data[name])
+    if not values.size and 0 in shape:
+        return np.zeros(shape)
+    sound = values.dtype.kind in "if" and values.shape == shape
+    if not (sound and np.isfinite(values).all() and (values >= least).all()):
+        raise ValueError(f"{name!r} of the online state does not fit the rest of the model")
+    return values.astype(np.float64)

@@ -1,0 +1,147 @@
+"""Coordinates in which one rate suits every parameter.
+
+Both kinds measure a move from some point, and give the rows as they look from there, a tile at a time.
+"""
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from schuss.linear.objective import Objective
+from schuss.linear.storage import InMemory
+from schuss.linear.storage.block import Curvature
+
+Array = np.ndarray
+_WIDEST_SPARSE = 256
+"""A whitened row is dense, so only narrow sparse rows are worth it."""
+
+
+class Coordinates:
+    """``free`` marks the parameters that may move. Like every vector here, it has a row for each score."""
+
+    stiffness: Array
+    """The penalty's curvature along each coordinate."""
+    constant = 1.0
+    """The value of the intercept's column, if tiles leave it out."""
+    tile_row_size: float
+
+    def __init__(self, objective: Objective, request: Curvature, free: Array, batch_size: int) -> None:
+        assert isinstance(objective.rows, InMemory)
+        self._X, self._center = objective.rows.X, 0.0 if objective.center is None else objective.center
+
+    def tile(self, rows: Any) -> Any:
+        raise NotImplementedError
+
+    def lengths(self, rows: Any) -> Array:
+        """The squared length of these rows, for each score or for all."""
+        tile = self.tile(rows)
+        if isinstance(tile, np.ndarray):
+            return np.einsum("kij,kij->ki", tile, tile) + self.constant**2
+        np.square(tile.data, out=tile.data)
+        return tile @ np.ones(tile.shape[1]) + self.constant**2
+
+    def contract(self, gradient: Array) -> Array:
+        """The gradient in these coordinates."""
+        raise NotImplementedError
+
+    def expand(self, move: Array) -> Array:
+        """The change of model that a move in these coordinates stands for."""
+        raise NotImplementedError
+
+
+class Whitened(Coordinates):
+    """Each score's Hessian is the identity here, however the columns are correlated."""
+
+    constant = 0.0
+
+    def __init__(self, objective: Objective, request: Curvature, free: Array, batch_size: int) -> None:
+        super().__init__(objective, request, free, batch_size)
+        (outputs, width), rows = objective.shape, objective.rows
+        share = min(1.0, max(50 * width, 2e7 / width**2) / rows.n_rows)
+        grams = rows.total("gram", request, objective.inverse_scale[:-1] ** 2, share, None, False)
+        ridge = objective.penalty.l2 * objective.penalised[:width]
+        self._bases, self.stiffness = np.zeros((outputs, width, width)), np.zeros((outputs, width + 1))
+        for k, gram in enumerate(grams / objective.weight):
+            floor = 1e-9 * gram[-1, -1] * objective.scale**2
+            basis = _whitener(gram + np.diag(ridge + 1e-4 * floor), floor, free[k])
+            if ridge.any():
+                # A rotation leaves the Hessian white, and lets the penalty act on each coordinate alone.
+                self.stiffness[k, : basis.shape[1]], rotation = np.linalg.eigh(basis.T * ridge @ basis)
+                basis = basis @ rotation
+            self._bases[k, :, : basis.shape[1]] = basis
+        self.tile_row_size = width
+
+    @staticmethod
+    def suits(objective: Objective) -> bool:
+        (outputs, width), rows = objective.shape, objective.rows
+        if rows.sparse and width > _WIDEST_SPARSE:
+            return False
+        return outputs * width**2 <= 2**20 and width < max(4 * rows.n_rows, 200)
+
+    def tile(self, rows: Any) -> Array:
+        X = self._X[rows]
+        X = X if isinstance(X, np.ndarray) else X.toarray()
+        tile = np.subtract(X, self._center, dtype=np.float64) @ self._bases[:, :-1]
+        tile += self._bases[:, -1:]
+        return tile
+
+    def contract(self, gradient: Array) -> Array:
+        return np.pad((gradient[:, None] @ self._bases)[:, 0], ((0, 0), (0, 1)))
+
+    def expand(self, move: Array) -> Array:
+        return (self._bases @ move[:, :-1, None])[:, :, 0]
+
+
+def _whitener(hessian: Array, floor: Array, free: Array) -> Array:
+    """Columns that span the free parameters, less the directions in which the objective is flat."""
+    units = (hessian.diagonal()[free] + floor[free] + 1e-300) ** -0.5
+    values, vectors = np.linalg.eigh(hessian[np.ix_(free, free)] * units * units[:, None])
+    kept = values > 1e-12
+    basis = np.zeros((len(free), kept.sum()))
+    basis[free] = units[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+    return basis
+
+
+class Scaled(Coordinates):
+    """Each column is scaled alone, and centred if that leaves sparse rows sparse.
+
+    A column counts by its curvature in the batches that hold it. Its mean over all rows would give a rare
+    column steps that are far too long.
+    """
+
+    def __init__(self, objective: Objective, request: Curvature, free: Array, batch_size: int) -> None:
+        super().__init__(objective, request, free, batch_size)
+        rows, X, l2 = objective.rows, self._X, objective.penalty.l2
+        each = (rows.total("diagonal", request, k) for k in range(objective.outputs))
+        moments = functools.reduce(operator.add, each)
+        level = moments.weight / objective.weight / objective.outputs or 1.0
+        frequency = np.ones(rows.n_columns)
+        if rows.sparse:
+            frequency = np.bincount(X.indices[: X.nnz], minlength=rows.n_columns) / rows.n_rows
+        self._shift = np.where((frequency == 1) & objective.fit_intercept, moments.mean, self._center)
+        square = moments.variance + (moments.mean - self._shift) ** 2 + 1e-6 * objective.scale[:-1] ** 2
+        self.tile_row_size = crowd = frequency.sum() + 1
+        chance = np.minimum(np.maximum(frequency, 1 / rows.n_rows) * np.sqrt(batch_size), 1.0)
+        units = np.sqrt(chance / (crowd * level * square + l2 + 1e-300))
+        self._units = np.append(units, (crowd * level) ** -0.5) * free.any(axis=0)
+        self._free, self.constant = free, float(self._units[-1])
+        self.stiffness = np.tile(np.append(l2 * self._units[:-1] ** 2, 0.0), (objective.outputs, 1))
+
+    def tile(self, rows: Any) -> Any:
+        X = self._X[rows]
+        if isinstance(X, np.ndarray):
+            return ((X - self._shift) * self._units[:-1])[None]
+        X.data = (X.data - self._shift[X.indices] if self._shift.any() else X.data) * self._units[X.indices]
+        return X
+
+    def contract(self, gradient: Array) -> Array:
+        gradient = gradient.copy()
+        gradient[:, :-1] -= gradient[:, -1:] * (self._shift - self._center)
+        return gradient * self._units * self._free
+
+    def expand(self, move: Array) -> Array:
+        change = move * self._units * self._free
+        change[:, -1] -= change[:, :-1] @ (self._shift - self._center)
+        return change
