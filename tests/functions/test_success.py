@@ -220,6 +220,22 @@ def test_a_minimum_that_can_be_rotated_needs_no_gradient(seed):
     assert result.fun == pytest.approx(-6, rel=1e-12)
 
 
+@pytest.mark.parametrize("start", [[2, 4e5, 2.5e4], [1, 6e5, 1.95e4], [0.02, 4e3, 250]])
+def test_a_factor_that_becomes_tiny_on_the_way(start):
+    heat, truth = np.arange(50, 130, 5), [0.0056, 6181, 345]
+    resistance = truth[0] * np.exp(truth[1] / (heat + truth[2])) + np.cos(heat)
+
+    def squares(b):
+        growth = np.exp(b[1] / (shifted := heat + b[2]))
+        residual = b[0] * growth - resistance
+        slopes = np.array([growth, b[0] * growth / shifted, -b[0] * b[1] * growth / shifted**2])
+        return residual @ residual, 2 * slopes @ residual
+
+    result = minimize(squares, start, jac=True)
+    assert result.success
+    np.testing.assert_allclose(result.x, truth, rtol=0.02)
+
+
 def test_many_variables_leave_a_saddle_in_linear_memory():
     n = 20_000
     weights, start = np.geomspace(1, 100, n), np.ones(n)

@@ -56,17 +56,15 @@ class Site:
         return objective.noise > max(rounding, self.model.curvatures.min(initial=math.inf) * self._tol**2 / 8)
 
     def natural_sizes(self) -> np.ndarray:
-        """How far each variable alone must move to change the value greatly. Infinite if that is not known.
-
-        One that is tiny and yet clearly not zero has its own size.
-        """
-        x, change = abs(self.point.x), max(self.drop, abs(self.point.value))
-        curvature = np.zeros(len(x))
-        if self.model.diagonal is not None and change > 0:
-            curvature[... if self._free is None else self._free] = abs(self.model.diagonal)
-        share = x / self._size
-        own = (share < 1e-3) & (abs(self.model.step) < 0.01 * x) & (curvature * share**2 > 1e6 * self.noise)
-        return np.where(own, x, np.maximum(x, 10 * np.sqrt(max(change, 1e-300) / curvature) * self._size))
+        """For each variable, ``|x|`` or the move that alone would change the value greatly, if that is more."""
+        value, curvature = abs(self.point.value), np.zeros(len(self._size))
+        # A value that is on its way to 0 is no yardstick, and the drop so far must serve.
+        change = value if value > 10 * self.model.gain else max(value, self.drop)
+        if self.model.diagonal is None or not change > 0:
+            return self._size
+        curvature[... if self._free is None else self._free] = abs(self.model.diagonal)
+        change = max(change, 1e6 * self._objective.epsilon**2 * self.model.stiffest)
+        return np.maximum(abs(self.point.x), 10 * np.sqrt(change / curvature) * self._size)
 
     def polished(self) -> Point:
         """The point after Newton's step, unless that is worse."""
