@@ -43,7 +43,11 @@ def _rows(model, y, Z, mu):
     Y = y[:, None] if k == 1 else 1.0 * (y[:, None] == np.arange(k))
     if k > 1 and model.loss == "log_loss":
         P = special.softmax(Z, axis=1)
-        return -(special.log_softmax(Z, axis=1) * Y).sum(1), P - Y, P[:, :, None] * (np.eye(k) - P[:, None, :])
+        return (
+            -(special.log_softmax(Z, axis=1) * Y).sum(1),
+            P - Y,
+            P[:, :, None] * (np.eye(k) - P[:, None, :]),
+        )
     settings = getattr(model, "delta_", None), getattr(model, "quantile", None)
     value, slope, bend = _pointwise(model.loss, Y, Z, mu, *settings)
     return value.sum(1), slope, bend[:, :, None] * np.eye(k)
@@ -102,7 +106,10 @@ def optimum(model, X, y, weight=None):
                 blocks = [[(A.T * (weight * bends[:, a, b])) @ A for b in range(k)] for a in range(k)]
                 H = np.block(blocks) + np.diag((l1**2 * bend + l2).ravel())
                 root = np.sqrt(np.diag(H) + 1e-14 * bends.max() + 1e-30)
-                step = np.linalg.solve(H / root / root[:, None] + 1e-14 * np.eye(len(H)), -gradient / root) / root
+                step = (
+                    np.linalg.solve(H / root / root[:, None] + 1e-14 * np.eye(len(H)), -gradient / root)
+                    / root
+                )
                 here = value(W, mu)
                 trials = (W + 0.5**halvings * step.reshape(W.shape) for halvings in range(120))
                 lower = next((trial for trial in trials if value(trial, mu) < here), None)
@@ -124,7 +131,9 @@ def awkward_problem(seed, most_rows=3000, most_columns=40):
     rng = np.random.default_rng(seed)
     n, d = int(8 * (most_rows / 8) ** rng.random()), int(most_columns ** rng.random()) + 1
     factors = rng.normal(size=(n, d // 3 + 1)) @ rng.normal(size=(d // 3 + 1, d))
-    X = factors * (rng.random() < 0.7) + rng.standard_t(rng.choice([2, 30]), (n, d)) * 10 ** -rng.uniform(0, 3)
+    X = factors * (rng.random() < 0.7) + rng.standard_t(rng.choice([2, 30]), (n, d)) * 10 ** -rng.uniform(
+        0, 3
+    )
     rare = rng.random(d) < rng.choice([0, 0.4])
     X[:, rare] = rng.random((n, rare.sum())) < 10 ** -rng.uniform(0.3, 2.5, rare.sum())
     loss = rng.choice(REGRESSION + CLASSIFICATION).item()

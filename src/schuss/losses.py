@@ -21,6 +21,8 @@ class Loss(Struct):
 
     quadratic: ClassVar[bool] = False
     """Whether the curvature is the same everywhere."""
+    fades: ClassVar[bool] = True
+    """Whether the loss can die away as the score grows."""
     piecewise: ClassVar[bool] = False
     """Whether the curvature jumps."""
     straightens: ClassVar[bool] = False
@@ -77,7 +79,7 @@ class Loss(Struct):
 class SquaredError(Loss):
     """Half the squared residual."""
 
-    quadratic = True
+    quadratic, fades = True, False
 
     def evaluate(self, target: Value, score: Value) -> Pair:
         error = score - target
@@ -91,6 +93,7 @@ class Huber(Loss):
     """Squared error up to a residual of ``delta``, and linear beyond."""
 
     delta: float
+    fades = False
     piecewise = straightens = True
 
     def evaluate(self, target: Value, score: Value) -> Pair:
@@ -245,6 +248,7 @@ class Quantile(Kinked):
     """The pinball loss, whose minimum leaves a share ``quantile`` of the targets below the prediction."""
 
     quantile: float = 0.5
+    fades = False
 
     def corner(self, target: Value) -> tuple[Value, Value, Value]:
         return target, -self.quantile, 1.0 - self.quantile

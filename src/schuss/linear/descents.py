@@ -10,7 +10,7 @@ import numpy as np
 
 from schuss.errors import DivergenceError
 from schuss.linear import stochastic
-from schuss.linear.batch import shortcuts
+from schuss.linear.batch import row_space, shortcuts
 from schuss.linear.batch.named import RuleGuide, at_given_rate
 from schuss.linear.batch.solver import Solver
 from schuss.linear.objective import Objective
@@ -28,7 +28,7 @@ def default_solver(objective: Objective, start: Start, tol: float, tunes_delta: 
         x = objective.pack(*start) if start else objective.constant()
         return shortcuts.WorkingSet(objective, x, tol, tunes_delta)
     x = objective.pack(*start) if start else shortcuts.start_from_sample(objective)
-    return Solver(objective, x, tol, tunes_delta)
+    return (row_space.RowSpace if row_space.suits(objective) else Solver)(objective, x, tol, tunes_delta)
 
 
 class Descent:

@@ -93,6 +93,9 @@ class Objective:
         survey, center = self.rows.survey, None
         if self.fit_intercept and not (self.rows.sparse or self.rows.on_device):
             center = survey.mean
+            if survey.quartiles is not None:  # an outlier must not drag the centre away from the other rows
+                low, middle, high = survey.quartiles
+                center = np.where(abs(center - middle) > 100 * (high - low), middle, center)
         elif self.fit_intercept and (offset := survey.mean**2 > 1e4 * survey.variance).any():
             center = survey.mean * offset
         return dataclasses.replace(self, center=center)
@@ -132,7 +135,16 @@ class Objective:
 
     def score_size(self, point: Point) -> float:
         """About how large the terms are that make up a score."""
-        return float((np.abs(point.scorer.parameters) @ self.scale).max())
+        return float((np.abs(point.scorer.parameters) @ self._felt_scale).max())
+
+    @functools.cached_property
+    def _felt_scale(self) -> np.ndarray:
+        """The scale without outliers, where the loss of a huge score dies away and its rounding with it."""
+        quartiles = self.rows.survey.quartiles
+        if quartiles is None or not self.loss.scalar.fades:
+            return self.scale
+        bulk = np.append(quartiles[2] - quartiles[0] + abs(quartiles[1]) * (self.center is None), 1.0)
+        return np.where(bulk > 0, np.minimum(100 * bulk, self.scale), self.scale)
 
     def noise(self, point: Point) -> float:
         """How far rounding alone may put the value from the truth."""

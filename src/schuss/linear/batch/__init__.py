@@ -2,5 +2,5 @@
 
 The default solver is gradient descent in a metric that undoes the columns' scales and correlations, with a
 secant memory to correct what the metric gets wrong. `solver` is its loop; `guide` chooses directions and
-decides when to renew the metric; `gram`, `diagonal` and `dual` are the metrics for tall, huge and wide data.
+decides when to renew the metric; `gram`, `diagonal` and `blocked` are the metrics.
 """

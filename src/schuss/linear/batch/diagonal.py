@@ -12,6 +12,8 @@ _LEAST_EIGENVALUE = 1e-9
 
 
 class Diagonal(Metric):
+    rough = True
+
     def cost(self) -> float:
         return 3.0
 
@@ -43,11 +45,12 @@ class Diagonal(Metric):
         """With ``free``, only those parameters move."""
         solution = np.empty(gradient.shape)
         coef, level = self._apart(gradient)
-        np.multiply(
-            coef, self._inverse if free is None else self._inverse * free[:, :-1], out=solution[:, :-1]
-        )
+        self._divide_coefficients(coef if free is None else coef * free[:, :-1], solution[:, :-1])
         solution[:, -1] = (level / self._level_curvature)[:, 0] - np.vecdot(solution[:, :-1], self._mean)
         return solution
+
+    def _divide_coefficients(self, gradient: np.ndarray, solution: np.ndarray) -> None:
+        np.multiply(gradient, self._inverse, out=solution)
 
     @property
     def units(self) -> np.ndarray:

@@ -34,7 +34,11 @@ class Gram(Metric):
             self._row_cost = min(self._row_cost, 50 + 1.5 * (rows.census.values / rows.n_rows) ** 2)
         affordable = self._pass / self._row_cost / self._count
         everything = rows.n_rows < (4 if objective.loss.quadratic else 1.5) * affordable
-        self._sample = rows.n_rows if everything else max(8.0 * width, affordable / 2, 1000.0)
+        self._sample = (
+            rows.n_rows
+            if everything
+            else max(8.0 * width, affordable / 2, min(30.0 * width, 2 * affordable), 2000.0)
+        )
 
     @property
     def _share(self) -> float:
@@ -47,7 +51,7 @@ class Gram(Metric):
         return (self._count * each + 8 * n_rows * self.objective.outputs) / self._pass
 
     def sharpen(self) -> None:
-        self._sample *= 3
+        self._sample = min(3 * self._sample, self.objective.rows.n_rows)
 
     def hessians(self, request: Curvature) -> np.ndarray:
         """The Hessians, penalty included, in the basis if there is one and else in standardised units."""
@@ -66,7 +70,7 @@ class Gram(Metric):
             hessians /= objective.weight
         diagonals = np.einsum("kii->ki", hessians)
         self._curvature = float(diagonals.mean()) or 1.0
-        diagonals += 1e-15 * self._curvature
+        diagonals += np.where(diagonals > 0, 1e-32, 1e-15) * self._curvature
         if vectors is None:
             diagonals += objective.penalty.l2 * objective.penalised[: self._width] * self._units**2
         elif objective.penalty.l2:

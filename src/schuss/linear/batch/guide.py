@@ -10,27 +10,26 @@ import numpy as np
 
 from schuss.descent.line import search
 from schuss.descent.secant import SecantMemory
-from schuss.linear.batch import dual, gram
+from schuss.linear.batch import gram
+from schuss.linear.batch.blocked import Blocked
 from schuss.linear.batch.diagonal import Diagonal
 from schuss.linear.batch.lasso import Proximal
-from schuss.linear.batch.metric import Metric, pass_cost
+from schuss.linear.batch.metric import CHEAP, Metric, pass_cost
 from schuss.linear.objective import Objective, Point
-from schuss.linear.storage import InMemory, Scorer
+from schuss.linear.storage import Scorer
 from schuss.linear.storage.block import Curvature
-
-_CHEAP = 2e7
-"""Nanoseconds that nobody misses."""
 
 
 def best_metric(objective: Objective) -> Metric | None:
     """The most exact metric that fits in memory, if any is more than a diagonal."""
     rows, l1 = objective.rows, objective.penalty.l1
-    wide = rows.n_columns > max(rows.n_rows, 200)
-    if wide and isinstance(rows, InMemory) and not (rows.on_device or l1) and rows.n_rows <= dual.TALLEST:
-        return dual.Dual(objective, rows)
     if objective.outputs * rows.n_columns**2 <= 2 * gram.WIDEST**2 and rows.n_columns <= gram.WIDEST:
         return (Proximal if l1 else gram.Gram)(objective)
-    return None
+    return (
+        Blocked(objective)
+        if rows.sparse and objective.penalty.l2 and not l1 and objective.outputs < 30
+        else None
+    )
 
 
 class Guide:
@@ -44,16 +43,16 @@ class Guide:
         self._reserve = best_metric(objective)
         self.metric: Metric = Diagonal(objective)
         self._passes = self._since_renewal = 0
-        self._consider_reserve(25)
+        self._consider_reserve(0 if self._reserve and self._reserve.rough else 25)
         size = math.prod(objective.shape)
         self._memory = SecantMemory(int(min(max(pass_cost(objective) / size / 10, 5), 30)), size)
         self._damping = 0.01 if objective.loss.scalar.straightens else 0.0
         self._renewed_at: Point | None = None
         self._decrement = self._ratio = math.inf
-        self._stretch = 1.0
+        self._stretch, self._last_step = 1.0, np.zeros(size)
 
     def _consider_reserve(self, passes: float) -> bool:
-        if self._reserve and self._reserve.cost() <= passes + _CHEAP / pass_cost(self.objective):
+        if self._reserve and self._reserve.cost() <= passes + CHEAP / pass_cost(self.objective):
             self.metric, self._reserve = self._reserve, None
             return True
         return False
@@ -67,7 +66,7 @@ class Guide:
         self.metric.renew(Curvature(self.objective.loss, point.scorer, self._damping))
         self._renewed_at, self._since_renewal, self._stretch = point, 0, 1.0
         self._renewed_damping = self._damping
-        if type(self.metric) is not Diagonal:
+        if not self.metric.rough:
             self._memory.clear()
 
     def restart(self, point: Point) -> bool:
@@ -89,7 +88,7 @@ class Guide:
         if due and (moved > 0.003 * point.value or (self.metric.cost() < 1.5 and not quadratic)):
             self.renew(point)
         gap = self._measure(point)
-        if self._renewed_at is point or type(self.metric) is Diagonal:
+        if self._renewed_at is point or self.metric.rough:
             return gap
         # Rows whose loss has since vanished still lend the metric curvature, and could hide this much.
         hidden = math.sqrt(0.1 * self._decrement * moved)
@@ -102,7 +101,7 @@ class Guide:
         return gap + hidden
 
     def _measure(self, point: Point) -> float:
-        before = self._decrement
+        before, self._value = self._decrement, point.value
         if isinstance(self.metric, Proximal):
             self._target, self._decrement = self.metric.target(point)
         else:
@@ -130,15 +129,15 @@ class Guide:
         return direction if self._free is None else direction * self._free
 
     def fading(self, point: Point) -> bool:
-        """Whether the next step would take away curvature that the estimate of the gap relies on.
+        """Whether steps like the last and the next take away curvature that the estimate of the gap relies on.
 
         An outlier that is already fitted well can dominate the Hessian, and hide how much the other rows
         have to gain, until its loss has died away.
         """
-        objective = self.objective
-        if objective.loss.quadratic or self._decrement < 1e-16 * point.value:
+        objective, loss = self.objective, self.objective.loss.scalar
+        if not loss.fades or (self._decrement < 1e-16 * point.value and not loss.piecewise):
             return False
-        step = Scorer(objective.center, self.direction(point).reshape(objective.shape))
+        step = Scorer(objective.center, (self._last_step + self.direction(point)).reshape(objective.shape))
         request, negligible = Curvature(objective.loss, point.scorer), 1e-17 * point.value * objective.weight
         return objective.rows.total("fading", request, step, objective.scale, negligible) > 0
 
@@ -160,20 +159,31 @@ class Guide:
             side = np.where(trial.x == 0, -np.sign(moving), np.sign(trial.x)) * objective.penalised
             return trial, float((trial.gradient + l1 * side) @ moving)
 
-        side = np.where(point.x == 0, np.sign(direction), np.sign(point.x)) * objective.penalised if l1 else 0.0
+        side = (
+            np.where(point.x == 0, np.sign(direction), np.sign(point.x)) * objective.penalised if l1 else 0.0
+        )
         slope = float((point.gradient + l1 * side) @ direction)
         if not slope < 0:
             return None
-        found = search(probe, point.value, slope, noise=noise, flatness=0.1 if thorough else 0.5 if objective.loss.scalar.piecewise else 0.9)
+        found = search(
+            probe,
+            point.value,
+            slope,
+            noise=noise,
+            flatness=0.1 if thorough else 0.5 if objective.loss.scalar.piecewise else 0.9,
+        )
         self.count_passes(len(lengths), lengths[-1])
         if found is not None:
-            self._learn(found.x - point.x, found.gradient - point.gradient)
+            self._last_step = found.x - point.x
+            self._learn(self._last_step, found.gradient - point.gradient)
         return found
 
     def count_passes(self, passes: int, length: float = 1.0) -> None:
         """Notes what a step cost, and how much of the metric's own step it took."""
         self._passes += passes
         self._since_renewal += passes
+        if length < 0.3 and self._decrement < 0.01 * self._value and not self.objective.loss.scalar.piecewise:
+            self.metric.sharpen()  # so near the minimum, an overshoot means that the sample missed curvature
         if self._damping:
             self._damping = min(max(self._damping * (0.1 if length > 0.5 else 1 / length), 1e-9), 1.0)
 

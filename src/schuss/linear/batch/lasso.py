@@ -46,7 +46,7 @@ class Proximal(Gram):
         fall = 0.0
         for hessian, end, gradient, strength in zip(self._hessians, ends, gradients, strengths, strict=True):
             fall += _minimise(hessian, gradient.copy(), strength, end)
-        return (ends.reshape(objective.shape) * objective.inverse_scale).ravel(), fall
+        return (ends.reshape(objective.shape) * objective.inverse_scale).ravel(), max(fall, 0.0)
 
 
 def _minimise(hessian: Array, gradient: Array, strength: Array, x: Array) -> float:

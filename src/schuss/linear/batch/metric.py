@@ -6,6 +6,9 @@ from schuss.linear.objective import Objective, Point
 from schuss.linear.storage.block import Curvature
 from schuss.losses import Softmax
 
+CHEAP = 2e7
+"""Nanoseconds that nobody misses."""
+
 
 def pass_cost(objective: Objective) -> float:
     """Rough nanoseconds of one core for a pass. Costs are never measured, so that fits are repeatable."""
@@ -19,6 +22,8 @@ def pass_cost(objective: Objective) -> float:
 class Metric:
     """An approximation of the Hessian at some point."""
 
+    rough = False
+    """Whether it leaves most of the work to the secant memory, and has a `gap` that does not rely on it."""
     exact = False
     """Whether it was the Hessian itself, so that older secant pairs have nothing to add."""
 

@@ -41,14 +41,10 @@ def wants_working_set(objective: Objective) -> bool:
 class WorkingSet(Solver):
     """For an L1 penalty on many columns: solves for those that are not zero or want to move, and repeats."""
 
-    def __init__(self, objective: Objective, x: np.ndarray, tol: float, tunes_delta: bool) -> None:
-        super().__init__(objective, x, tol, tunes_delta)
-        self._x = x
-
     def __iter__(self) -> Iterator[Point]:
         rows, l1 = self.objective.rows, self.objective.penalty.l1
         assert isinstance(rows, InMemory)
-        point, tol, inner = self.objective.at(self._x), max(self._tol, 1e-2), None
+        point, tol, inner = self.objective.at(self._start), max(self._tol, 1e-2), None
         columns = np.zeros(0, int)
         while True:
             objective, parameters = self.objective, point.scorer.parameters

@@ -35,6 +35,7 @@ class Solver:
     ) -> None:
         self._tuner, self._tol, self._make_guide = tuner_for(objective, tunes_delta), tol, guide
         self._start = (x.reshape(objective.shape) * (objective.scale > 0)).ravel()
+        self._tunes_delta = tunes_delta
         self._kinked = isinstance(objective.loss.scalar, Kinked)
         polishes = not tol or (polishes and pass_cost(objective) < _CHEAP_PASS)
         self._aim = min(tol or 1.0, 1e-10 if self._kinked else 1e-25) if polishes else tol

@@ -39,7 +39,10 @@ class CornerTuner(Tuner):
 
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
-        self._width = 2.0 if isinstance(objective.loss.scalar, Hinge) else self._target_spread()
+        loss = objective.loss.scalar
+        assert isinstance(loss, Kinked)
+        widest = 2.0 if isinstance(loss, Hinge) else self._target_spread()
+        self._width = widest if loss.width == Kinked.width else min(10 * loss.width, widest)
         self._set(width=self._width)
         self._earlier: tuple[float, np.ndarray] | None = None
 
@@ -58,7 +61,9 @@ class CornerTuner(Tuner):
         if earlier is None:
             return resumed
         # While the same rows lie in the corner, the minimum moves along a line as it narrows.
-        guess = self.objective.at(point.x + (self._width - width) / (width - earlier[0]) * (point.x - earlier[1]))
+        guess = self.objective.at(
+            point.x + (self._width - width) / (width - earlier[0]) * (point.x - earlier[1])
+        )
         return guess if guess.value < resumed.value else resumed
 
 
@@ -82,7 +87,11 @@ class DeltaTuner(Tuner):
             return None
         if change * self._last_change < -0.5 * self._last_change**2:  # it is swinging to and fro
             self._gain, change = self._gain / 2, change / 2
-        self._delta, self._last_change, self._rounds = self._delta * math.exp(change), change, self._rounds + 1
+        self._delta, self._last_change, self._rounds = (
+            self._delta * math.exp(change),
+            change,
+            self._rounds + 1,
+        )
         self._set(delta=self._delta)
         return self.objective.at(point.x)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from schuss.elementwise import namespace, where
+from schuss.elementwise import minimum, namespace, where
 from schuss.jit import Struct
 from schuss.linear.storage.door import refuse_non_finite
 from schuss.linear.storage.survey import Census, Moments
@@ -41,6 +41,12 @@ class Curvature(Struct):
     damping: float = 0.0
 
 
+def _draws(positions: Array) -> Array:
+    """Numbers spread evenly over [0, 1) by the golden ratio, which needs no seed and has no period."""
+    turns = positions * ((math.sqrt(5) - 1) / 2) + 0.5
+    return turns - namespace(turns).floor(turns)
+
+
 class Block:
     """``target`` and ``weight`` are float64 vectors in X's library; no weight means equal weights."""
 
@@ -55,7 +61,7 @@ class Block:
 
     def centered(self, center: Any, rows: Array = None) -> Array:
         """Some rows, or all, in float64 and less the centre."""
-        X = self.X if rows is None else self.xp.take(self.X, rows, axis=0)
+        X = self.X if rows is None else self.X[rows] if self.xp is np else self.xp.take(self.X, rows, axis=0)
         X = self.xp.astype(X, self.xp.float64, copy=False)
         return X if center is None else X - self.to_device(center)
 
@@ -159,7 +165,12 @@ class Block:
         columns = self.moments(self.weight)
         if not math.isfinite(columns.variance.sum()):
             refuse_non_finite(self.X)
-        return columns
+        if self.n_columns > 4096:
+            return columns
+        few = self.to_host(
+            self.centered(None, self.xp.arange(11, device=self.target.device) * self.n_rows // 11)
+        )
+        return Moments(columns.weight, columns.mean, columns.variance, np.sort(few, axis=0)[2::3])
 
     def diagonal(self, request: Curvature, output: int) -> Moments:
         """The columns' moments, with each row weighted by its curvature for one score."""
@@ -190,10 +201,22 @@ class Block:
             hessian[k * width : (k + 1) * width, k * width : (k + 1) * width] = gram
         return hessian[None]
 
+    def sparse_gram(self, request: Curvature, output: int, columns: np.ndarray, share: float) -> Any:
+        """One score's Hessian for some uncentred columns and the intercept, as a sparse matrix."""
+        from scipy import sparse
+
+        rows = np.flatnonzero(_draws(np.arange(float(self.n_rows))) < share)
+        part = sparse.hstack(
+            [sparse.csr_array(self.X[rows][:, columns]), sparse.csr_array(np.ones((len(rows), 1)))]
+        )
+        return part.T @ (sparse.diags_array(self.curvatures(request)[output, rows] / share) @ part)
+
     def fading(self, request: Curvature, step: Scorer, scale: np.ndarray, negligible: float) -> int:
         """How many rows that matter would lose much of their curvature by a step."""
         xp, loss = self.xp, request.loss
-        leverage = self._leverages(step.center, np.divide(1.0, scale**2, out=0.0 * scale, where=scale > 0)[:-1])
+        leverage = self._leverages(
+            step.center, np.divide(1.0, scale**2, out=0.0 * scale, where=scale > 0)[:-1]
+        )
         if loss.scalar.piecewise:
             # Some rows always cross a corner. Only one that dominates a column can hide anything.
             matters = leverage > max(0.01 * self.n_rows, 10 * float(xp.mean(leverage)))
@@ -204,7 +227,7 @@ class Block:
         before = self.curvatures(request)
         after = xp.stack(loss.curvatures(self.target, self._unstack(self._scored[1] + self.scores(step))))
         after = after if self.weight is None else after * self.weight
-        return int(xp.count_nonzero(matters & (after < 0.5 * before) & (before > negligible)))
+        return int(xp.count_nonzero(matters & (after < 0.6 * before) & (before > negligible)))
 
     def _leverages(self, center: Any, precision: np.ndarray) -> Array:
         """A little more than each row's squared length in standardised units."""
@@ -229,17 +252,16 @@ class Block:
     def _sample(self, curvature: Array, share: float) -> tuple[Array, Array]:
         """Rows drawn in proportion to what they add to the Hessian, and how many rows each stands for.
 
-        Outliers and rare categories are thus always in. The draw is systematic, so it needs no seed.
+        Outliers and rare categories are always in, even where they have little curvature, since nothing else
+        tells of their columns.
         """
-        xp = self.xp
+        xp, rows = self.xp, self.xp.arange(self.n_rows, device=curvature.device)
         if share >= 1:
-            return xp.arange(self.n_rows, device=curvature.device), xp.ones_like(curvature)
-        importance = curvature * self._leverage
-        chance = importance
+            return rows, xp.ones_like(curvature)
+        chance = (curvature + 0.5 * float(xp.mean(curvature))) * self._leverage
         for _ in range(2):  # the second round gives out what rows that are certain could not use
-            chance = xp.clip(chance * (share * self.n_rows / (float(xp.sum(chance)) or 1.0)), max=1.0)
-        drawn = xp.floor(xp.cumulative_sum(chance, include_initial=True) + 0.5)
-        rows = xp.nonzero(drawn[1:] > drawn[:-1])[0]
+            chance = minimum(chance * (share * self.n_rows / (float(xp.sum(chance)) or 1.0)), 1.0)
+        rows = xp.nonzero(_draws(xp.astype(rows, xp.float64)) < chance)[0]
         return rows, 1.0 / xp.take(chance, rows)
 
     # Moving between libraries.

@@ -143,7 +143,11 @@ class DenseBlock(CompiledBlock):
         return self._moments_about(self.X[self.heaviest(weight)].astype(np.float64), weight)
 
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
-        return _scaled(self.X[rows], scale, center)
+        tile = np.empty((len(rows), self.n_columns + 1))
+        np.subtract(self.X[rows], self._stored_center(center), out=tile[:, :-1])
+        tile[:, -1] = 1.0
+        tile *= scale[:, None]
+        return tile
 
 
 class SparseBlock(CompiledBlock):
@@ -196,8 +200,8 @@ class SparseBlock(CompiledBlock):
             self._stored_center(self.X[[self.heaviest(weight)]].toarray()[0].astype(np.float64)), weight
         )
 
-    def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
-        return _scaled(self.X[rows].toarray(), scale, center)
+    def centered(self, center: Any, rows: Any = None) -> Array:
+        return self.X[rows].toarray() - (np.float64(0.0) if center is None else center)
 
     def outer_products(self, rows: Array, weight: Array, center: Any, basis: Any) -> Array:
         if center is not None or basis is not None or len(weight) > 1 or 8 * self.size() > super().size():
@@ -206,11 +210,3 @@ class SparseBlock(CompiledBlock):
         _add_outer_products(self.layout, rows, weight[0], gram)
         gram[:, -1] = gram[-1]
         return gram
-
-
-def _scaled(rows: Array, scale: Array, center: Any) -> Array:
-    tile = np.empty((len(rows), rows.shape[1] + 1))
-    np.subtract(rows, np.float64(0.0) if center is None else center, out=tile[:, :-1])
-    tile[:, -1] = 1.0
-    tile *= scale[:, None]
-    return tile

@@ -13,6 +13,8 @@ class Moments:
     weight: float
     mean: Any
     variance: Any
+    quartiles: Any = None
+    """Rough ones, from a few rows, for what an outlier must not sway."""
 
     @classmethod
     def about(cls, shift: Any, weight: float, sums: Any, squares: Any) -> "Moments":
@@ -26,7 +28,9 @@ class Moments:
         weight = self.weight + other.weight
         mine, theirs, apart = self.weight / weight, other.weight / weight, other.mean - self.mean
         variance = mine * self.variance + theirs * other.variance + mine * theirs * apart * apart
-        return Moments(weight, self.mean + theirs * apart, variance)
+        return Moments(
+            weight, self.mean + theirs * apart, variance, (self if mine > 0.4 else other).quartiles
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,125 @@
+"""The compiler layer, and that its cache and threads can be trusted."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import schuss
+from schuss.elementwise import exp, log, log1p
+from schuss.jit import kernel
+
+FIT = """
+import numpy as np, schuss
+X = np.random.default_rng(0).normal(size=(60_000, 10))
+def fit(_=None):
+    return schuss.GDRegressor(n_jobs=2).fit(X, X[:, 0] * 3).coef_[0].round(9).item()
+"""
+STEP = """
+import numpy as np, schuss
+x = np.zeros(10**6)
+schuss.Optimizer(x, rule="gd", learning_rate=1.0).step(np.ones_like(x))
+print(x[0])
+"""
+
+
+def start(code, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(command, env={**os.environ, **environment}, stdout=subprocess.PIPE, text=True)
+
+
+def output(process):
+    text = process.communicate(timeout=200)[0]
+    assert process.returncode == 0
+    return text.strip()
+
+
+@kernel
+def _elementary(x, results):
+    for i in range(len(x)):
+        results[0, i], results[1, i], results[2, i] = exp(x[i]), log(abs(x[i])), log1p(abs(x[i]) / 710)
+
+
+def test_compiled_exp_and_log_match_numpy():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-700, 709, 10**5) * rng.random(10**5) ** 12
+    _elementary(x, results := np.empty((3, len(x))))
+    np.testing.assert_allclose(results, [np.exp(x), np.log(abs(x)), np.log1p(abs(x) / 710)], rtol=6e-16)
+    _elementary(np.array([-np.inf, -800, 800, np.inf, np.nan]), results := np.empty((3, 5)))
+    np.testing.assert_equal(results[0], [0, 0, np.inf, np.inf, np.nan])
+
+
+def test_import_loads_nothing_heavy():
+    code = (
+        "import sys, schuss; print({'numpy', 'scipy', 'numba', 'sklearn', 'matplotlib'} & set(sys.modules))"
+    )
+    assert output(start(code)) == "set()"
+
+
+def test_two_processes_share_an_empty_cache_and_a_third_compiles_nothing(tmp_path):
+    racing = [start(FIT + "print(fit())", NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert list(map(output, racing)) == ["3.0", "3.0"]
+    counted = (
+        FIT
+        + """
+from numba.core import event
+with event.install_recorder("numba:compile") as compiled:
+    print(fit(), len(compiled.buffer))
+"""
+    )
+    assert output(start(counted, NUMBA_CACHE_DIR=str(tmp_path))) == "3.0 0"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fits_from_threads_and_after_a_fork():
+    code = (
+        FIT
+        + """
+import concurrent.futures, multiprocessing
+with concurrent.futures.ThreadPoolExecutor(4) as threads:
+    print(set(threads.map(fit, range(8))))
+with multiprocessing.get_context("fork").Pool(2) as children:
+    print(set(children.map(fit, range(4))))
+"""
+    )
+    assert output(start(code)).split() == ["{3.0}", "{3.0}"]
+
+
+@pytest.fixture
+def install(tmp_path):
+    shutil.copytree(
+        Path(schuss.__file__).parent, tmp_path / "schuss", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    return tmp_path
+
+
+def test_an_edited_rule_does_not_run_stale_code(install):
+    assert output(start(STEP, PYTHONPATH=str(install))) == "-1.0"
+    rules = install / "schuss" / "rules.py"
+    rules.write_text(
+        rules.read_text().replace("return -rate * gradient, memory", "return -2 * rate * gradient, memory")
+    )
+    assert output(start(STEP, PYTHONPATH=str(install))) == "-2.0"
+
+
+def test_nowhere_to_write_a_cache(install):
+    # A file where each folder should be stops even root, which permissions do not.
+    for package in install.rglob("__init__.py"):
+        package.with_name("__pycache__").touch()
+    nowhere = {
+        name: os.path.join(os.devnull, "none") for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")
+    }
+    assert output(start(STEP, PYTHONPATH=str(install), **nowhere)) == "-1.0"
+
+
+def test_a_damaged_cache_is_done_without(tmp_path):
+    assert output(start(STEP, NUMBA_CACHE_DIR=str(tmp_path))) == "-1.0"
+    entries = list(tmp_path.rglob("*.nb?"))
+    assert entries
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:100])
+    assert output(start(STEP, NUMBA_CACHE_DIR=str(tmp_path))) == "-1.0"

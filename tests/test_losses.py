@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from scipy import special
+from sklearn import metrics
+
+from schuss import losses
+from schuss.penalties import Penalty
+
+rng = np.random.default_rng(0)
+SCORES = rng.normal(size=200) * 2
+REAL, POSITIVE = rng.normal(size=200), rng.gamma(2.0, size=200)
+COUNTS, BINARY = rng.poisson(2.0, 200).astype(float), rng.integers(0, 2, 200).astype(float)
+
+CASES = [
+    (losses.SquaredError(), REAL, metrics.mean_squared_error(REAL, SCORES) / 2),
+    (losses.Huber(0.7), REAL, special.huber(0.7, REAL - SCORES).mean()),
+    (losses.Quantile(quantile=0.2), REAL, metrics.mean_pinball_loss(REAL, SCORES, alpha=0.2)),
+    (losses.Poisson(), COUNTS, metrics.mean_poisson_deviance(COUNTS, np.exp(SCORES)) / 2),
+    (losses.Gamma(), POSITIVE, metrics.mean_gamma_deviance(POSITIVE, np.exp(SCORES)) / 2),
+    (losses.LogLoss(), BINARY, metrics.log_loss(BINARY, special.expit(SCORES))),
+    (losses.Hinge(), BINARY, metrics.hinge_loss(BINARY, SCORES)),
+    (losses.SquaredHinge(), BINARY, np.mean(np.maximum(1 - (2 * BINARY - 1) * SCORES, 0) ** 2)),
+]
+
+
+@pytest.mark.parametrize(("loss", "target", "expected"), CASES, ids=lambda case: type(case).__name__)
+def test_value_and_derivatives(loss, target, expected):
+    assert loss.evaluate(target, SCORES)[0].mean() == pytest.approx(expected, rel=1e-12)
+    loss = loss.replace(width=0.8) if isinstance(loss, losses.Kinked) else loss
+    above, below = (np.array(loss.evaluate(target, SCORES + step)) for step in (1e-6, -1e-6))
+    derivatives = loss.evaluate(target, SCORES)[1], loss.curvature(target, SCORES)
+    np.testing.assert_allclose(derivatives, (above - below) / 2e-6, rtol=1e-6, atol=1e-7)
+
+
+def test_softmax():
+    scores, target = SCORES.reshape(4, 50), rng.integers(0, 4, 50)
+    slopes = np.empty_like(scores)
+    value = losses.Softmax().apply(target * 1.0, scores, slopes)
+    np.testing.assert_allclose(value, -special.log_softmax(scores, axis=0)[target, range(50)])
+    np.testing.assert_allclose(slopes, special.softmax(scores, axis=0) - np.eye(4)[:, target], atol=1e-15)
+
+
+def test_the_least_subgradient_is_zero_where_l1_holds_a_coefficient():
+    coef, gradient = np.array([0.0, 0.0, 2.0, -2.0]), np.array([0.4, -0.8, 0.1, 0.1])
+    np.testing.assert_allclose(Penalty(0.5, 0.25).steepest(coef, gradient), [0.0, -0.3, 1.1, -0.9])
