@@ -145,6 +145,15 @@ def test_a_rule_that_cannot_be_compiled_still_runs():
     assert result.x == pytest.approx(70)
 
 
+def test_a_rule_that_looks_at_the_whole_gradient_is_not_compiled():
+    class Normalised(Rule):
+        def step(self, gradient, memory, rate, clock):
+            return -rate * gradient / np.sum(gradient * gradient) ** 0.5, memory
+
+    result = minimize("3*x + 4*y", [0, 0], rule=Normalised(), learning_rate=1, max_iter=2000, tol=0)
+    np.testing.assert_allclose(result.x, [-1200, -1600])
+
+
 def test_short_runs_load_no_compiler():
     program = (
         "import sys, schuss;"

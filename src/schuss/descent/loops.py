@@ -16,7 +16,7 @@ from schuss.descent.examination import Examiner
 from schuss.descent.objective import Objective, Point
 from schuss.descent.pace import paced
 from schuss.descent.run import Run, Stop, Stopped
-from schuss.descent.walkers import CompiledWalker, Walker
+from schuss.descent.walkers import CompiledWalker, Walker, is_elementwise
 from schuss.rules import Rule
 from schuss.schedules import Schedule
 
@@ -79,7 +79,8 @@ def _upgraded(walker: Walker, objective: Objective, stages: dict[bool, int], ste
         del stages[whole]
         # A user's rule or function can fail to compile in any number of ways, and then runs as it is.
         with contextlib.suppress(Exception):
-            walker = CompiledWalker(walker, objective.inlined() if whole else None)
+            if is_elementwise(walker.rule):
+                walker = CompiledWalker(walker, objective.inlined() if whole else None)
             if whole:
                 stages.clear()
             break

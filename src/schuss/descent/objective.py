@@ -1,7 +1,8 @@
 """What a descent knows about the function that it goes down."""
 
 import math
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,12 @@ class Point(NamedTuple):
     gradient: np.ndarray
 
 
-class Device(Protocol):
-    """Where a function of another library's arrays runs."""
+class Device(NamedTuple):
+    """For a function of another library's arrays: copying x there and back, and the gradient there."""
 
-    def place(self, x: np.ndarray) -> Any: ...
-    def fetch(self, x: Any) -> np.ndarray: ...
-    def gradient(self, x: Any) -> Any: ...
+    place: Callable[[np.ndarray], Any]
+    fetch: Callable[[Any], np.ndarray]
+    gradient: Callable[[Any], Any]
 
 
 class Objective:

@@ -56,7 +56,7 @@ class Site:
         return objective.noise > max(rounding, self.model.curvatures.min(initial=math.inf) * self._tol**2 / 8)
 
     def natural_sizes(self) -> np.ndarray:
-        """For each variable, ``|x|`` or the move that alone would change the value greatly, if that is more."""
+        """For each variable: ``|x|``, or if more, the move that alone would change the value greatly."""
         value, curvature = abs(self.point.value), np.zeros(len(self._size))
         # A value that is on its way to 0 is no yardstick, and the drop so far must serve.
         change = value if value > 10 * self.model.gain else max(value, self.drop)

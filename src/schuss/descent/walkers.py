@@ -43,11 +43,9 @@ class Walker:
         self.x, self.memory = advance(self.rule, self.x, gradient, self.memory, rate, self.clock, self.limits)
         self.ahead = look_ahead(self.rule, self.x, self.memory, self.limits)
         largest, size = namespace(self.x).max, maximum(abs(self.x), self.floor)
-        return (
-            float(largest(abs(self.x - self.before) / size))
-            if float(largest(size)) < self.horizon
-            else math.inf
-        )
+        if not float(largest(size)) < self.horizon:
+            return math.inf
+        return float(largest(abs(self.x - self.before) / size))
 
     def stride(
         self, gradient: Callable[[Value], Value], rates: np.ndarray, small: float
@@ -68,10 +66,7 @@ class CompiledWalker(Walker):
     def __init__(self, walker: Walker, inlined: Any = None) -> None:
         n = len(walker.x)
         self.rule, self.limits, self.horizon = walker.rule, walker.limits, walker.horizon
-        bounds = walker.limits or np.empty((2, 0))
-        vectors = np.array(
-            [walker.x, walker.before, walker.ahead, walker.floor, *(b for b in bounds if len(b))]
-        )
+        vectors = np.array([walker.x, walker.before, walker.ahead, walker.floor, *(walker.limits or ())])
         self.x, self.before, self.ahead, self.floor = vectors[:LOW]
         self.memory = tuple(np.array(np.broadcast_to(slot, n), dtype=float) for slot in walker.memory)
         self._clocks = tuple(np.array([hand], dtype=float) for hand in walker.clock)
@@ -88,6 +83,17 @@ class CompiledWalker(Walker):
     @property
     def clock(self) -> tuple[float, ...]:  # type: ignore[override]
         return take(self._clocks, 0)
+
+
+def is_elementwise(rule: Rule) -> bool:
+    """Whether a rule treats each coordinate on its own, as a kernel would have it do."""
+
+    def first_step(*gradient: float) -> list[float]:
+        memory = (np.zeros(len(gradient)),) * rule.slots
+        move, memory = rule.step(np.array(gradient), memory, 0.1, rule.tick(rule.start))
+        return [np.ravel(each)[0] for each in (move, *memory)]
+
+    return first_step(0.5) == first_step(0.5, -30.0, 0.01)
 
 
 @inline

@@ -85,21 +85,30 @@ class Attempt:
             return self._mark_time(last)
         if reason not in (Stop.MAX_ITER, Stop.DIVERGED, Stop.UNBOUNDED):
             return reason
-        risen = not last.value <= first.value
-        if reason is Stop.DIVERGED and not risen:
-            reason = Stop.UNBOUNDED if np.isfinite(last.gradient).all() else Stop.NOT_FINITE
-        elif math.isnan(last.value) and abs(last.x).max() < 1e6 * max(abs(first.x).max(), 1.0):
-            reason = Stop.NOT_FINITE
-        elif risen and self._settings.schedule and abs(last.gradient).max() > 100 * abs(first.gradient).max():
-            reason = Stop.DIVERGED
+        if reason is not Stop.UNBOUNDED:
+            reason = self._runaway(first, last, ran_off=reason is Stop.DIVERGED) or reason
         if reason is Stop.MAX_ITER:
             if not tol:
                 return Stop.STEPS_DONE
+            # The last step may have arrived. With many variables, it takes an earlier sign to make us look.
             if examiner.verdict is not Stop.CONVERGED and (examiner.due or len(last.x) <= 10):
                 examiner.examine(last)
-            if examiner.verdict in (Stop.CONVERGED, Stop.SADDLE):
+            if examiner.verdict is Stop.CONVERGED or (
+                examiner.verdict is Stop.SADDLE and self._settings.schedule
+            ):
                 return examiner.verdict
         return Stop.WRONG_GRADIENT if examiner.blames_gradient(first) else reason
+
+    def _runaway(self, first: Point, last: Point, ran_off: bool) -> Stop | None:
+        """How a run has gone astray, if it has. ``ran_off`` says that its next x was huge or not finite."""
+        travelled = abs(last.x - first.x).max() / self._objective.extent
+        if math.isnan(last.value) and travelled < 1e6:
+            return Stop.NOT_FINITE
+        if last.value <= first.value:
+            steep = not np.isfinite(last.gradient).all()
+            return None if not ran_off else Stop.NOT_FINITE if steep else Stop.UNBOUNDED
+        steeper = not abs(last.gradient).max() <= 100 * abs(first.gradient).max()
+        return Stop.DIVERGED if ran_off or (travelled > 1 and steeper) else None
 
     def _mark_time(self, point: Point) -> Stop:
         """Stays at the minimum for the rest of the steps that ``tol=0`` asks for."""

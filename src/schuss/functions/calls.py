@@ -3,19 +3,21 @@
 The function gets a copy of x and its gradient is copied, so it may overwrite the one and reuse the other.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from schuss.descent.objective import DOUBLE, SINGLE, Objective
+from schuss.descent.objective import DOUBLE, SINGLE, Device, Objective
 from schuss.descent.step import Limits
 from schuss.functions.arrays import Library, to_numpy
 from schuss.functions.formula import Formula
 from schuss.jit import Struct
 
 Function = Callable[..., Any]
+_FLOAT = np.dtype(float)
 
 
 class FormulaCalls(Objective):
@@ -54,7 +56,9 @@ class Calls(Objective):
         self._given_shape = shape
         if library is not None:
             self._copy, self.epsilon = library.place, library.epsilon
-            self.device = _OnDevice(self, library) if self._jac or self._together else None
+            if self._jac or self._together:
+                gradient = functools.partial(self._gradient_on_device, library.copy)
+                self.device = Device(library.place, lambda x: to_numpy(x).ravel(), gradient)
         elif len(shape) > 1:
             self._copy = lambda x: x.reshape(shape).copy()
         self.compilable &= library is None and len(shape) <= 1
@@ -86,12 +90,18 @@ class Calls(Objective):
             value = self.value(x)
             return value, self.gradient(x) if math.isfinite(value) else np.full(self._shape, math.nan)
         try:
-            value, gradient = self.both(self._copy(x))
+            value, gradient = self._both(self._copy(x))
         except (OverflowError, ValueError) as error:
             return self._excuse(error), np.full(self._shape, math.nan)
         return value if isinstance(value, float) else self._as_value(value), self._as_gradient(gradient)
 
-    def both(self, x: Any) -> tuple[Any, Any]:
+    def _gradient_on_device(self, copy: Function, x: Any) -> Any:
+        if self._jac is None:
+            return copy(self._both(copy(x))[1])
+        self.gradients += 1
+        return copy(self._jac(copy(x), *self.args))
+
+    def _both(self, x: Any) -> tuple[Any, Any]:
         self.values += 1
         self.gradients += 1
         returned = self._fun(x, *self.args)
@@ -136,27 +146,6 @@ class Calls(Objective):
             raise TypeError(f"{source} must give real numbers, not {dtype}.")
         self.epsilon = max(self.epsilon, SINGLE if dtype.endswith("float32") else DOUBLE)
         return to_numpy(returned)
-
-
-_FLOAT = np.dtype(float)
-
-
-class _OnDevice:
-    """Gradients of arrays that stay on their device."""
-
-    def __init__(self, calls: Calls, library: Library) -> None:
-        self._calls, self._library = calls, library
-        self.place = library.place
-
-    def fetch(self, x: Any) -> np.ndarray:
-        return to_numpy(x).ravel()
-
-    def gradient(self, x: Any) -> Any:
-        calls, copy = self._calls, self._library.copy
-        if calls._jac is None:
-            return copy(calls.both(copy(x))[1])
-        calls.gradients += 1
-        return copy(calls._jac(copy(x), *calls.args))
 
 
 class _Compiled(Struct):
