@@ -20,7 +20,7 @@ def inward(objective: Objective, x: np.ndarray, direction: np.ndarray) -> np.nda
 
 
 def measure_noise(objective: Objective, point: Point) -> None:
-    """Sets ``objective.noise`` from the values at a row of close points.
+    """Sets ``objective.noise`` from the values at a row of close points, and notices single precision.
 
     Their sixth differences remove whatever is smooth, and leave 924 times the variance of what is not.
     """
@@ -30,12 +30,18 @@ def measure_noise(objective: Objective, point: Point) -> None:
         values = np.array([objective.value(x) for x in row])
         if len(set(values)) > 5:
             break
-    noise = (
-        math.sqrt(np.mean((np.diff(values, 6) / (abs(values).max() or 1.0)) ** 2) / 924) * abs(values).max()
-    )
-    objective.noise = float(noise) if math.isfinite(noise) else 0.0
-    if len(set(values)) > 2 and (values == values.astype(np.float32)).all():
-        objective.epsilon = max(objective.epsilon, SINGLE)
+    noise = math.hypot(*np.diff(values, 6)) / math.sqrt(4 * 924)
+    objective.noise = noise if math.isfinite(noise) else 0.0
+    # Terms that cancel leave few digits too, but not further out.
+    if objective.epsilon < SINGLE and _digits(values) <= 24:
+        further = [objective.value(clip(point.x + k * direction, objective.limits)) for k in (0.6, 0.8, 1.0)]
+        if 16 < _digits(np.array(further)) <= 24:
+            objective.epsilon = SINGLE
+
+
+def _digits(values: np.ndarray) -> int:
+    """How many binary digits these numbers need, counted in fours: 24 at most in single precision."""
+    return next((count for count in range(4, 53, 4) if not (np.frexp(values)[0] * 2**count % 1).any()), 53)
 
 
 class Sighting(NamedTuple):
@@ -48,7 +54,6 @@ class Sighting(NamedTuple):
 
 def scan(objective: Objective, point: Point, direction: np.ndarray, length: float, noise: float) -> Sighting:
     """Looks along ``direction``, from ``length`` on. The length found is infinite if all of it is flat."""
-
     size = objective.size(point.x)
 
     def look(length: float) -> Sighting:

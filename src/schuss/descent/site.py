@@ -139,9 +139,8 @@ class Site:
             slopes.append((there.gradient * self._size)[free])
             # The wall of a pit goes on rising, as that of a ripple does not.
             rise, later = there.value - self.point.value, self._objective.value(self._moved(100 * move))
-            if not (
-                -self.noise <= rise <= (later - self.point.value) / 5 and 0 < abs(slopes[-1]).max() < math.inf
-            ):
+            rising = -self.noise <= rise <= (later - self.point.value) / 5
+            if not (rising and 0 < abs(slopes[-1]).max() < math.inf):
                 return False
             hull = np.transpose(slopes) / np.abs(slopes).max()
             shares = nnls(np.vstack([hull, np.ones(len(slopes))]), np.append(0 * way, 1.0))[0]
@@ -175,7 +174,7 @@ class Site:
             yield weights @ directions[:count], (weights * weights) @ curvatures[:count]
 
     def _fall_off_bounds(self) -> Sighting | None:
-        """Takes the held variables off their bounds, one by one if they are few, to see if the value falls."""
+        """Takes the held variables off their bounds, one by one if few, to see if the value falls."""
         if self._free is None or self._free.all():
             return None
         held = np.flatnonzero(~self._free)
