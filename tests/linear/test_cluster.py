@@ -3,6 +3,7 @@
 import collections
 import math
 import os
+import pickle
 import signal
 import time
 import tracemalloc
@@ -17,7 +18,9 @@ from schuss import GDClassifier, GDRegressor
 from schuss.estimators import foreign
 from schuss.linear import fitting
 from schuss.linear.options import Options
-from schuss.linear.storage import Streamed
+from schuss.linear.storage import Block, Scorer, Streamed
+from schuss.linear.storage.block import Curvature
+from schuss.losses import LogLoss
 
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
@@ -169,6 +172,16 @@ def test_a_small_collection_is_not_computed_for_every_pass():
     reads = []
     chunked = da.from_array(X).map_blocks(lambda chunk: reads.append(1) or chunk, meta=X[:0])
     assert GDClassifier().fit(chunked, y).n_iter_ > len(reads) == 2
+
+
+def test_a_part_reuses_its_scores_for_a_request_that_has_travelled(monkeypatch):
+    _, X, y = problem()
+    part, scorer = cluster.Part(X, y, None, 1), Scorer(None, np.full((1, 5), 0.01))
+    request = pickle.loads(pickle.dumps(Curvature(LogLoss(), scorer)))
+    expected = pickle.loads(pickle.dumps(part)).total("diagonal", (request, 0))
+    part.total("sweep", (LogLoss(), scorer))
+    monkeypatch.setattr(Block, "scores", None)
+    np.testing.assert_allclose(part.total("diagonal", (request, 0)).variance, expected.variance)
 
 
 @pytest.fixture(scope="module")

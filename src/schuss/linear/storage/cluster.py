@@ -5,6 +5,7 @@ dependency and the scheduler runs it where the chunk lives. Sums are added in a 
 order, so the model does not depend on the workers, nor on one of them dying and its chunks being made again.
 """
 
+import dataclasses
 import functools
 import operator
 import uuid
@@ -18,6 +19,7 @@ from dask.core import flatten
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
+from schuss.linear.storage.block import Curvature, Scorer
 from schuss.linear.storage.rows import InMemory, Rows, by_class, in_memory
 from schuss.threads import serial_blas, thread_count
 
@@ -81,10 +83,19 @@ class Part:
 
     def __init__(self, X: Any, target: Any, weight: Any, n_jobs: int | None) -> None:
         self.rows: InMemory = in_memory(X, target, weight, n_jobs)
+        self._swept: tuple[Any, Any] = None, None
 
     def total(self, operation: str, arguments: tuple[Any, ...]) -> Any:
         with serial_blas:
-            return self.rows.total(operation, *arguments)
+            return self.rows.total(operation, *map(self._recognised, arguments))
+
+    def _recognised(self, argument: Any) -> Any:
+        """Blocks know the scores that they hold by the scorer's identity, which a journey loses."""
+        if isinstance(argument, Scorer):
+            self._swept = _content(argument), argument
+        elif isinstance(argument, Curvature) and _content(argument.scorer) == self._swept[0]:
+            return dataclasses.replace(argument, scorer=self._swept[1])
+        return argument
 
     def weighted_by_class(self, factors: np.ndarray) -> "Part":
         return Part(*by_class(*self._arrays(), factors), self.rows.n_jobs)
@@ -95,6 +106,10 @@ class Part:
     def __reduce__(self) -> tuple[Any, ...]:
         # The blocks are views of X, and pickle would copy each of them.
         return Part, (*self._arrays(), self.rows.n_jobs)
+
+
+def _content(scorer: Scorer) -> list[Any]:
+    return [None if each is None else each.tobytes() for each in (scorer.center, scorer.parameters)]
 
 
 @sizeof.register(Part)
