@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from schuss.linear.online.columns import Columns, Everything, Touched
 from schuss.linear.online.stored import numbers
-from schuss.linear.online.tracker import TOTALS, Columns, Everything, Touched, Tracker, track
+from schuss.linear.online.tracker import TOTALS, Tracker, track
 from schuss.linear.options import Options
 from schuss.linear.stochastic.forces import Force, force_of
 from schuss.linear.stochastic.layouts import Dense, layout_of

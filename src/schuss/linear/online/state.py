@@ -135,7 +135,7 @@ class OnlineState:
 
     @classmethod
     def from_json(cls, data: dict[str, Any], options: Options, model: LinearModel) -> "OnlineState | None":
-        """None if the settings were changed, after the last batch, to some that begin afresh from the model."""
+        """None if, after the last batch, the settings were changed to some that begin afresh."""
         if not (isinstance(data["method"], str) and isinstance(data["trusted"], bool)):
             raise ValueError("The online state's 'method' must be text, and its 'trusted' true or false")
         if data["method"] != cls.method(options):

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from schuss.descent.step import clip
-from schuss.elementwise import maximum, minimum, sqrt, where
+from schuss.elementwise import maximum, sqrt, where
 from schuss.jit import Struct, inline, kernel, put, take, unsigned
+from schuss.linear.online.columns import Columns
 from schuss.linear.stochastic.forces import Force, Ridge
 from schuss.linear.storage.layouts import weight_at
 from schuss.losses import Loss
@@ -43,35 +44,10 @@ TOTALS = np.dtype(
         )
     ]
 )
-_RATE = 1.0
-_REACH = 16.0
-"""A value further from the centre than this many of its column's units counts as this far."""
+_RATE = 4.0
+_WARM_UP = 100.0
+"""Rows. Until then, steps are short, because a unit from a few rows can be far too small."""
 _HUGE = 1e120
-
-
-class Columns(Struct):
-    """Running statistics, with an entry for each column."""
-
-    center: Array
-    drift: Array
-    """The sum of deviations from the centre since it last moved."""
-    sizes: Array
-    squares: Array
-    """Sums of the deviations' sizes and squares. Their ratio is the unit, which zeros do not dilute."""
-    unit: Array
-    clipped: Array
-    """The present row's deviations."""
-
-    def observe(self, layout: Any, i: int, emphasis: float, centres: float) -> None:
-        for at in layout.span(i):
-            j, value = layout.entry(i, 0, at)
-            reach = where(self.unit[j] > 0.0, _REACH * self.unit[j], _HUGE)
-            deviation = minimum(maximum(value - self.center[j], -reach), reach)
-            sizes = self.sizes[j] + emphasis * abs(deviation)
-            squares = self.squares[j] + emphasis * deviation * deviation
-            self.sizes[j], self.squares[j], self.unit[j] = sizes, squares, squares / (sizes + 1e-300)
-            self.drift[j] += centres * deviation
-            self.clipped[j] = deviation
 
 
 class Tracker(Struct):
@@ -131,13 +107,15 @@ class Tracker(Struct):
             self.scratch[1, k] = score - behind / max(self.totals[0]["mass"], 1.0)
 
     def meet(self, layout: Any, i: int, target: float, weight: float, loss: Loss) -> tuple[float, float]:
-        """Adds a row to the statistics and to the gradient. Returns its loss at the iterate and the average."""
+        """Adds a row to the statistics and the gradient. Returns the iterate's and the average's loss."""
         totals, slopes, width = self.totals[0], self.scratch[2], self.width()
         totals["rows"] += 1.0
         totals["rows_since_review"] += 1.0
         emphasis = _emphasis(totals["rows"])
         totals["emphasis"] += emphasis
-        self.columns.observe(layout, i, emphasis, totals["centres"])
+        if self.columns.observe(layout, i, emphasis, totals["centres"]):
+            self.rein_in(layout, i)
+            return 0.0, 0.0
         self.score(layout, i)
         average = weight * _value(loss, target, self.scratch[1], slopes)
         value = weight * _value(loss, target, self.scratch[0], slopes)
@@ -149,11 +127,24 @@ class Tracker(Struct):
                 j = layout.entry(i, k, at)[0]
                 gradient[j] += slope * self.columns.clipped[j]
             gradient[width - 1] += slope * self.constant
-        share = 8.0 / (totals["rows"] + 7.0)
+        share = 2.0 / (totals["rows"] + 1.0)
         totals["loss"] = _follow(totals["loss"], value, share)
         totals["average_loss"] = _follow(totals["average_loss"], average, share)
         totals["slope_square"] = _follow(totals["slope_square"], square, share)
         return value, average
+
+    def rein_in(self, layout: Any, i: int) -> None:
+        """Instead of learning from a wild value, shrinks its coefficients by as much as the unit grew."""
+        for at in layout.span(i):
+            j, value = layout.entry(i, 0, at)
+            if self.columns.is_wild(j, value):
+                kept = self.columns.former_share(j)
+                for start in range(0, len(self.x), self.width()):
+                    self.commit(
+                        unsigned(start) + j,
+                        (kept - 1.0) * self.x[unsigned(start) + j],
+                        self.totals[0]["mass"],
+                    )
 
     def propose(
         self, force: Force, at: int, spread: float, owed: float, scales: tuple[float, ...], clock: Clock
@@ -176,10 +167,11 @@ class Tracker(Struct):
         clock, probe, root = self.rule.tick(clock), len(self.x), sqrt(totals["steps"])
         response, memory = self.rule.step(1.0, take(self.memory, probe), 1.0, clock)
         put(self.memory, probe, memory)
-        rate = _RATE / (root * totals["row_length"] * (abs(response) or 1.0))
+        warmth = totals["rows"] / (totals["rows"] + _WARM_UP)
+        rate = _RATE * warmth / (root * totals["row_length"] * (abs(response) or 1.0))
         per_slope = 1.0 / sqrt(totals["slope_square"] + 1e-300)
         score_unit = 2.0 * totals["loss"] * per_slope
-        scales = 1.0 / count, per_slope * sqrt(count), 3.0 + 0.5 * sqrt(totals["rows"]), score_unit, rate
+        scales = 1.0 / count, per_slope * sqrt(count), 4.0 * sqrt(totals["rows"]), score_unit, rate
         stiffness, promise = self.force.stiffness(0) * score_unit * per_slope, 0.0
         for start in range(0, len(self.x), width):
             for place in range(size):
@@ -203,17 +195,18 @@ class Tracker(Struct):
                         work[0, unsigned(start) + j] / count, most
                     )
             for place in range(size):
-                self.commit(unsigned(start) + touched.column(place)[0], damping, mass)
-            self.commit(unsigned(start + width - 1), damping, mass)
+                at = unsigned(start) + touched.column(place)[0]
+                self.commit(at, damping * work[1, at], mass)
+                work[0, at] = 0.0
+            self.commit(start + width - 1, damping * work[1, start + width - 1], mass)
+            work[0, start + width - 1] = 0.0
         if totals["rows"] > 200 and totals["average_loss"] > 2.0 * totals["loss"]:
             self.forget_average()
         return clock
 
-    def commit(self, at: int, damping: float, mass: float) -> None:
-        move = damping * self.work[1, at]
+    def commit(self, at: int, move: float, mass: float) -> None:
         self.x[at] += move
         self.lag[at] += mass * move
-        self.work[0, at] = 0.0
 
     def forget_average(self) -> None:
         """For when the stream has changed, or the early iterates were far off."""
@@ -265,37 +258,6 @@ def _follow(mean: float, value: float, share: float) -> float:
     """A moving average that no single value can more than quadruple."""
     change = share * (value - mean)
     return mean + (min(change, 3.0 * mean) if mean > 0.0 else change)
-
-
-class Everything(Struct):
-    """The columns that a batch of dense rows holds."""
-
-    def note(self, layout: Any, i: int, size: int, step: float) -> int:
-        return layout.values.shape[2]
-
-    def column(self, place: int) -> tuple[int, float]:
-        """A column, and the number of steps since it last moved."""
-        return unsigned(place), 1.0
-
-
-class Touched(Struct):
-    """The columns that a batch of sparse rows holds."""
-
-    moved_in: Array
-    listed: Array
-    owed: Array
-
-    def note(self, layout: Any, i: int, size: int, step: float) -> int:
-        for at in layout.span(i):
-            j = layout.entry(i, 0, at)[0]
-            if self.moved_in[j] != step:
-                self.listed[size], self.owed[size] = j, max(step - self.moved_in[j], 1.0)
-                self.moved_in[j] = step
-                size += 1
-        return size
-
-    def column(self, place: int) -> tuple[int, float]:
-        return unsigned(self.listed[place]), self.owed[place]
 
 
 @kernel

@@ -25,7 +25,7 @@ _TILE_VALUES = 2**18
 
 @functools.lru_cache(64)
 def response(rule: Rule, steps: int) -> float:
-    """The rule's mean move at a rate of 1 under a constant gradient of 1. Dividing by it makes rules alike."""
+    """The mean move at a rate of 1 under a constant gradient of 1. Dividing by it makes rules alike."""
     memory, clock, travel = (0.0,) * rule.slots, rule.start, [0.0]
     for _ in range(min(steps, 512)):
         clock = rule.tick(clock)
@@ -80,8 +80,9 @@ class Epoch:
         """Where the steps lead, with ``gradient`` as the anchor's. The rate falls to zero along the way."""
         coordinates, size = self._coordinates, self._size
         pull = coordinates.contract(gradient)
-        # In these units the gradient is about 1, which the settings of adaptive rules presume.
-        unit = math.sqrt(np.vdot(pull, pull) / max(np.count_nonzero(pull), 1))
+        # In these units a moving coordinate's gradient is about 1, which the settings of adaptive rules presume.
+        moving = float(np.sum((pull != 0) * coordinates.presence)) or 1.0
+        unit = math.sqrt(np.vdot(pull, pull / coordinates.presence) / moving)
         if not 1e-150 < unit < 1e150:
             return np.zeros_like(gradient)
         move, memory = np.zeros(pull.shape), np.zeros((rule.slots, pull.size))
@@ -90,7 +91,8 @@ class Epoch:
         learner = learner_for(rule, move, memory, force, coordinates.constant, wide)
         steps = Pass(self._loss, learner, rule.start, size, coordinates.tile_row_size)
 
-        rates = rate / response(rule, self.steps) * np.linspace(1, 0, self.steps, endpoint=False)
+        moves = math.ceil(self.steps * moving / max(np.count_nonzero(pull), 1))
+        rates = rate / response(rule, moves) * np.linspace(1, 0, self.steps, endpoint=False)
         rates[-1] *= (len(order) % size or size) / size
         span = max(self._tile_rows // size, 1)
         for first in range(0, self.steps, span):

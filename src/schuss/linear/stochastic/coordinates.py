@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from schuss.linear.objective import Objective
+from schuss.linear.stochastic.learners import is_wide
 from schuss.linear.storage import InMemory
 from schuss.linear.storage.block import Curvature
 
@@ -26,6 +27,8 @@ class Coordinates:
     constant = 1.0
     """The value of the intercept's column, if tiles leave it out."""
     tile_row_size: float
+    presence: Any = 1.0
+    """The share of steps in which each coordinate moves."""
 
     def __init__(self, objective: Objective, request: Curvature, free: Array, batch_size: int) -> None:
         assert isinstance(objective.rows, InMemory)
@@ -126,6 +129,8 @@ class Scaled(Coordinates):
         chance = np.minimum(np.maximum(frequency, 1 / rows.n_rows) * np.sqrt(batch_size), 1.0)
         units = np.sqrt(chance / (crowd * level * square + l2 + 1e-300))
         self._units = np.append(units, (crowd * level) ** -0.5) * free.any(axis=0)
+        if is_wide(X, batch_size):
+            self.presence = np.append(-np.expm1(-batch_size * np.maximum(frequency, 1 / rows.n_rows)), 1.0)
         self._free, self.constant = free, float(self._units[-1])
         self.stiffness = np.tile(np.append(l2 * self._units[:-1] ** 2, 0.0), (objective.outputs, 1))
 

@@ -25,7 +25,7 @@ _TRIES = 8
 
 
 class EpochGuide(Guide):
-    """Each `step` is one epoch. The batch solver's metric serves only to judge the distance to the minimum."""
+    """Each `step` is one epoch. The batch solver's metric only judges the distance to the minimum."""
 
     patience = 50
 

@@ -150,9 +150,8 @@ def learner_for(
     points: tuple[Array, ...] = (x.reshape(-1),)
     if rule.looks_ahead:
         ahead = look_ahead(rule, points[0], tuple(memory), force.limits(points[0], 0.0))
-        ahead.reshape(x.shape)[:, -1] = look_ahead(rule, points[0], tuple(memory), None)[
-            x.shape[1] - 1 :: x.shape[1]
-        ]
+        intercepts = slice(x.shape[1] - 1, None, x.shape[1])
+        ahead[intercepts] = look_ahead(rule, x[:, -1], tuple(memory[:, intercepts]), None)
         points += (ahead,)
     intercept_force = Force() if isinstance(force, Ridge) else force
     fields = rule, points, tuple(memory), force, intercept_force, x.shape[1], float(constant)

@@ -1,4 +1,4 @@
-"""Stochastic and mini-batch descent at the user's rate: the rule as it is written, on the columns as they are."""
+"""Epochs at the user's rate: the rule as it is written, on the columns as they are."""
 
 import dataclasses
 import itertools
