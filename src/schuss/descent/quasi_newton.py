@@ -16,7 +16,8 @@ from schuss.descent.run import Run, Stop, Stopped
 
 def solve(objective: Objective, point: Point, run: Run, examiner: Examiner) -> NoReturn:
     """Goes down from ``point`` until it raises `Stopped`."""
-    descent = _Descent(objective, point, run, examiner.reach)
+    # With many variables, a few steps more cost less than an examination that comes too soon.
+    descent = _Descent(objective, point, run, examiner.reach / (10 if len(point.x) > 10 else 1))
     while True:
         point = descent.go(point)
         finding = examiner.examine(point, descent.scaling)
