@@ -165,7 +165,8 @@ def _transposed(make, problem):
 
 def _with_constant(make, problem):
     """Snap ML's primal solver loses its intercept, so it gets a large, barely penalised column for one."""
-    size = 1000.0 if problem.l1 else 3.0 if problem.sparse else 10.0
+    dual = getattr(make(1.0), "dual", True)  # the dual solver slows as the column grows
+    size = 1000.0 if not dual else 3.0 if problem.sparse else 10.0
     columns = [problem.X, np.full((len(problem.y), 1), size, problem.X.dtype)]
     X = scipy.sparse.hstack(columns, format="csr") if problem.sparse else np.hstack(columns)
 
