@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from schuss import __version__
+from schuss.cli import fit, minimize, predict
 from schuss.cli.output import note
 
 app = typer.Typer(
@@ -21,6 +22,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command(cls=minimize.MinimizeCommand)(minimize.minimize)
+app.command()(fit.fit)
+app.command()(predict.predict)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,1 +1,6 @@
-"""Files to matrices, and the model file."""
+"""Files to matrices, and the model file.
+
+A `table.Table` hands out chunks of cells from the readers in `formats`. `survey` decides what each column
+holds, `columns` turns such cells into numbers, and `encoding.Encoding` lays those out as a matrix.
+`dataset` runs these steps for a fit, through `spool`, which moves to disk what outgrows memory.
+"""

@@ -1,0 +1,150 @@
+"""``schuss fit``: a linear model of one column of a table."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from schuss.cli import reading as flags
+from schuss.cli.minimize import _rules
+from schuss.cli.output import check_picture, note
+from schuss.errors import number
+
+_COLUMN = "COLUMN"
+
+
+def fit(
+    table: flags.Table,
+    target: Annotated[
+        str | None,
+        Option(metavar=_COLUMN, help="What to predict: a name, or a position from 1 (-1 is the last)."),
+    ] = None,
+    features: Annotated[list[str] | None, Option(metavar=_COLUMN, help="Use only these. Repeatable.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar=_COLUMN, help="Leave this out. Repeatable.")] = None,
+    categorical: Annotated[
+        list[str] | None, Option(metavar=_COLUMN, help="Read this as categories. Repeatable.")
+    ] = None,
+    weight: Annotated[str | None, Option(metavar=_COLUMN, help="The rows' weights.")] = None,
+    holdout: Annotated[
+        float, Option(metavar="SHARE", help="Score on this share of the rows, unseen in the fit.")
+    ] = 0.0,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Save the model.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the fit and the loss curve.")] = None,
+    json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    loss: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="squared_error, huber, quantile, poisson or gamma; log_loss, hinge or squared_hinge.",
+        ),
+    ] = None,
+    alpha: Annotated[float | None, Option(help="The penalty's strength: 0, or 1e-4 for classes.")] = None,
+    l1_ratio: Annotated[float, Option(help="The share of the penalty that is L1.")] = 0.0,
+    fit_intercept: Annotated[bool, Option(help="Whether the model has an intercept.")] = True,
+    quantile: Annotated[float, Option(help="A setting of the quantile loss.")] = 0.5,
+    delta: Annotated[str, Option(metavar="NUMBER", help="Huber's threshold.")] = "auto",
+    class_weight: Annotated[str | None, Option(metavar="balanced", help="Weigh the classes equally.")] = None,
+    rule: Annotated[str, Option(metavar="NAME", help="auto, or one of the nine rules.")] = "auto",
+    learning_rate: Annotated[
+        str, Option(metavar="RATE", help="auto, or a number for the textbook rule.")
+    ] = "auto",
+    momentum: Annotated[float | None, Option(help="A setting of the rule.")] = None,
+    rho: Annotated[float | None, Option(help="A setting of the rule.")] = None,
+    beta1: Annotated[float | None, Option(help="A setting of the rule.")] = None,
+    beta2: Annotated[float | None, Option(help="A setting of the rule.")] = None,
+    eps: Annotated[float | None, Option(help="A setting of the rule.")] = None,
+    batch_size: Annotated[int | None, Option(help="Rows in a step; by default, all.")] = None,
+    max_iter: Annotated[int | None, Option(help="The most epochs to run.")] = None,
+    tol: Annotated[
+        float | None, Option(help="How far above the minimum will do. With 0, runs --max-iter epochs.")
+    ] = None,
+    stop_at: Annotated[float | None, Option(help="Stop once the objective is this low.")] = None,
+    shuffle: Annotated[bool, Option(help="Whether batches are drawn in random order.")] = True,
+    early_stopping: Annotated[
+        bool, Option("--early-stopping", help="Stop when held-out loss stalls.")
+    ] = False,
+    validation_fraction: Annotated[float, Option(help="The share that early stopping holds out.")] = 0.1,
+    n_iter_no_change: Annotated[int, Option(help="The epochs that early stopping waits.")] = 5,
+    n_jobs: Annotated[int | None, Option(help="Threads for the fit.")] = None,
+    seed: Annotated[
+        int | None, Option("--seed", "--random-state", help="Seeds shuffling and --holdout.")
+    ] = None,
+    progress: Annotated[bool | None, Option("--progress/--no-progress", help="Show a bar.")] = None,
+    missing: flags.Missing = None,
+    decimal: flags.Decimal = None,
+    day_first: flags.DayFirst = None,
+    separator: flags.Separator = None,
+    encoding: flags.TextEncoding = "utf-8",
+    header: flags.Header = None,
+    skip: flags.Skip = None,
+    sheet: flags.Sheet = None,
+    memory: flags.Memory = None,
+) -> None:
+    """Fit a linear model to a table.
+
+    A text, boolean or two-valued target means classification, unless --loss says otherwise. The exit status is
+    0 if the fit converged or ran the epochs asked for.
+    """
+    from schuss.cli import report
+    from schuss.linear import fitting, storage
+    from schuss.linear.options import Options
+    from schuss.tables import model_file
+    from schuss.tables.dataset import Dataset, Request
+    from schuss.tables.spool import Budget
+    from schuss.tables.table import open_table
+
+    flags.check_output(output, table)
+    if plot:
+        check_picture(plot)
+    chosen, *others = _rules([rule], momentum=momentum, rho=rho, beta1=beta1, beta2=beta2, eps=eps).values()
+    if others:
+        raise ValueError("A fit takes one --rule")
+    options = Options(
+        loss=loss or "squared_error", alpha=alpha, l1_ratio=l1_ratio, fit_intercept=fit_intercept,
+        quantile=quantile, delta=_number_or_word(delta), class_weight=class_weight,
+        rule=chosen, learning_rate=_number_or_word(learning_rate), batch_size=batch_size,
+        max_iter=max_iter, tol=tol, stop_at=stop_at, shuffle=shuffle, early_stopping=early_stopping,
+        validation_fraction=validation_fraction, n_iter_no_change=n_iter_no_change,
+        n_jobs=n_jobs, random_state=seed, progress="auto" if progress is None else progress,
+    )  # fmt: skip
+    request = Request(
+        target, features or (), ignore or (), categorical or (), weight, options.classifies if loss else None,
+        number("--holdout", holdout, high=1), seed, options.progress,
+    )  # fmt: skip
+    budget = Budget.parse(memory)
+    reading = flags.reading(
+        missing, separator, decimal=decimal, day_first=day_first, encoding=encoding, header=header, skip=skip,
+        sheet=sheet, expected=tuple(filter(None, [target, *request.features])), chunk_bytes=budget.chunk,
+    )  # fmt: skip
+
+    with open_table(table, reading) as source:
+        for line in source.notes:
+            note(line)
+        data = Dataset(source, request, budget, note)
+    with data:
+        if not loss and data.target.classes is not None:
+            options = dataclasses.replace(options, loss="log_loss")
+        if len(data.training) == 1:
+            rows: storage.Rows = storage.in_memory(*data.training[0](), n_jobs)
+        else:
+            note("The rows exceed the memory budget, so the fit streams them (see --memory)")
+            rows = storage.Streamed(data.training, n_jobs)
+        model = fitting.fit(rows, options, data.target.classes)
+        report.print_fit(model, options, data, json)
+        if plot:
+            report.draw_fit(model, data, plot)
+    if model.warning and model.n_iter != max_iter:
+        note(f"Error: {model.warning}{' The model was not saved.' * bool(output)}")
+        raise typer.Exit(1)
+    if output:
+        names = data.encoding.feature_names
+        model_file.write(output, model_file.Saved(options, model, names, data.encoding.to_json()))
+
+
+def _number_or_word(text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return float(text)
+    return text

@@ -1,0 +1,109 @@
+"""``schuss predict``: a saved model's prediction for each row of a table."""
+
+import contextlib
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from schuss.cli import reading as flags
+from schuss.cli.output import note, safe
+from schuss.progress import Progress
+from schuss.tables import atomic
+
+_FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]*$)")
+
+
+def predict(
+    model: Annotated[Path, Argument(help="A file from schuss fit --output, or from schuss.save.")],
+    table: flags.Table,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write the CSV here.")
+    ] = None,
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    missing: flags.Missing = None,
+    decimal: flags.Decimal = None,
+    day_first: flags.DayFirst = None,
+    separator: flags.Separator = None,
+    encoding: flags.TextEncoding = "utf-8",
+    header: flags.Header = None,
+    skip: flags.Skip = None,
+    sheet: flags.Sheet = None,
+    memory: flags.Memory = None,
+) -> None:
+    """Predict from a saved model: a row of CSV for each row of the table."""
+    import polars as pl
+
+    from schuss.tables import model_file
+    from schuss.tables.spool import Budget
+    from schuss.tables.table import open_table
+
+    flags.check_output(output, table, model)
+    saved = model_file.read(model)
+    fitted, layout = saved.model, _encoding(saved)
+    if proba and saved.options.loss != "log_loss":
+        raise ValueError(f"--proba needs a model fitted with log_loss, not {saved.options.loss}")
+    reading = flags.reading(
+        missing, separator, decimal=decimal, day_first=day_first, encoding=encoding, header=header, skip=skip,
+        sheet=sheet, chunk_bytes=Budget.parse(memory).chunk,
+    )  # fmt: skip
+    unknown: Counter[str] = Counter()
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(open_table(table, layout.reading(reading)))
+        for line in source.notes:
+            note(line)
+        stream = (
+            stack.enter_context(stack.enter_context(atomic.replacing(output)).open("wb"))
+            if output
+            else sys.stdout.buffer
+        )
+        progress = stack.enter_context(Progress("auto", unit="row"))
+        shown = safe if stream.isatty() else str
+        labels = [] if fitted.classes is None else [shown(label) for label in fitted.classes.tolist()]
+        cells = pl.Series(
+            [f"'{label}" if _FORMULA.match(label) else label for label in labels], dtype=pl.String
+        )
+        heads = ["prediction", *(f"probability_{label}" for label in labels if proba)]
+        rows = 0
+        for values in layout.read(source):
+            X = layout.matrix(values, layout.is_sparse(len(values[0])))
+            results = [cells.gather(fitted.class_indices(X)) if labels else fitted.predict(X)]
+            results += list(fitted.probabilities(X).T) if proba else []
+            stream.write(
+                pl.DataFrame(dict(zip(heads, results, strict=True)))
+                .write_csv(include_header=not rows)
+                .encode()
+            )
+            unknown.update(
+                {each.name: each.unknown(part) for each, part in zip(layout.columns, values, strict=True)}
+            )
+            progress.update(rows := rows + X.shape[0])
+        if not rows:
+            stream.write(pl.DataFrame(schema=heads).write_csv().encode())
+        stream.flush()
+    for column in layout.columns:
+        if unknown[column.name]:
+            what = (
+                "missing, filled with the training mean"
+                if hasattr(column, "fill")
+                else "unseen in training, given no effect"
+            )
+            note(f"{column.name}: {unknown[column.name]:,} {what}")
+
+
+def _encoding(saved: Any) -> Any:
+    """The model's own encoding, or for a model fitted in Python, its columns as plain numbers."""
+    from schuss.tables.columns import Number
+    from schuss.tables.encoding import Encoding
+
+    width = saved.model.coef.shape[1]
+    if saved.encoding is None:
+        names = saved.feature_names or [f"column{j + 1}" for j in range(width)]
+        return Encoding(tuple(map(Number, names)), headerless_width=0 if saved.feature_names else width)
+    encoding = Encoding.from_json(saved.encoding)
+    if encoding.width != width:
+        raise ValueError("The model's encoding is damaged: it does not fit the coefficients")
+    return encoding

@@ -1,0 +1,70 @@
+"""The svmlight format: a label, then ``index:value`` pairs, on each line.
+
+It is read as a table of two columns, the second of which holds each row's pairs.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import IO
+
+import polars as pl
+
+from schuss.tables.formats.source import Reading, Source, text_blocks
+
+LABEL, PAIRS = "label", "pairs"
+
+_BARE_LABEL = re.compile(r"[-+.\d]+")
+_LINE = re.compile(r"([-+.,\w]+\s+)?(qid:\d+\s+)?\d+:[-+.\deE]+(\s+\d+:|$)")
+
+
+def is_svmlight(text: str) -> bool:
+    """Whether a file that starts like this is in the format."""
+    lines = filter(None, (line.partition("#")[0].strip() for line in text.splitlines()))
+    first = next((line for line in lines if not _BARE_LABEL.fullmatch(line)), "")
+    return bool(_LINE.match(first))
+
+
+class Svmlight(Source):
+    def __init__(self, stream: IO[bytes], reading: Reading) -> None:
+        self._stream, self._reading = stream, reading
+        self.names = [LABEL, PAIRS]
+
+    def chunks(self, columns: Sequence[int], as_text: Collection[int]) -> Iterator[list[pl.Series]]:
+        above = 0
+        # Splitting into pairs takes several times the text's own size.
+        for block in text_blocks(self._stream, self._reading, self._reading.chunk_bytes // 2):
+            lines = pl.Series(block.decode().split("\n"))
+            cells = _parse(lines, above)
+            above += len(lines) - 1
+            yield [cells[j] for j in columns]
+
+
+def _parse(lines: pl.Series, lines_above: int) -> list[pl.Series]:
+    text = pl.col("text")
+    rows = (
+        lines.to_frame("text")
+        .with_row_index("line", lines_above + 1)
+        .with_columns(text.str.replace_all(r"#.*|\bqid:\d+", "").str.strip_chars())
+        .filter(text != "")
+        .select(
+            "line",
+            label=text.str.extract(r"^([^\s:]+)(?:\s|$)"),
+            text=text.str.replace(r"^[^\s:]+(\s|$)", ""),
+        )
+        .with_columns(text.str.replace_all("\t", " ", literal=True).str.split(" "))
+    )
+    halves = text.str.splitn(":", 2).struct
+    pairs = (
+        rows.select("line", "text")
+        .explode("text")
+        .filter(text != "")
+        .with_columns(
+            index=halves.field("field_0").cast(pl.UInt32, strict=False),
+            value=halves.field("field_1").cast(pl.Float64, strict=False),
+        )
+    )
+    bad = pairs.filter(pl.col("index").is_null() | ~pl.col("value").is_finite().fill_null(False))
+    if len(bad):
+        raise ValueError(f"Line {bad['line'][0]} has {bad['text'][0][:60]!r} where index:number should be")
+    grouped = pairs.group_by(pl.col("line").set_sorted()).agg(pairs=pl.struct("index", "value"))
+    return rows.join(grouped, "line", "left", maintain_order="left").select(LABEL, PAIRS).get_columns()

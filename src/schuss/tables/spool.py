@@ -1,0 +1,117 @@
+"""Keeps a run's chunks in memory while they fit its budget, and in a temporary file once they do not.
+
+The file has no name, so nothing is left behind however the process ends.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import mmap
+import os
+import pickle
+import re
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, Generic, TypeVar
+
+Item = TypeVar("Item")
+
+_LIBRARIES = 400 * 10**6
+"""Roughly what Python, the libraries and the compiler take before any data."""
+_ALIGNMENT = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """How the memory that the process may use is shared out."""
+
+    total: float
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Budget":
+        """From a size such as ``800MB`` or ``2GiB``. None means half of the machine's memory."""
+        if text is None:
+            return cls(_machine_memory() / 2)
+        found = re.fullmatch(r"(?i)\s*(\d+\.?\d*|\.\d+)\s*([kmgt])(i?)b?\s*", text)
+        if not found or not float(found[1]):
+            raise ValueError(f"--memory must be a size such as 800MB or 2GB, not {text!r}")
+        return cls(float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2].lower()) + 1))
+
+    @property
+    def held(self) -> int:
+        """The most that the rows may take in one form. They are in two while they are being converted."""
+        return int(max(self.total - _LIBRARIES, self.total / 8) / 3)
+
+    @property
+    def chunk(self) -> int:
+        """How much of a file to read at once."""
+        return min(max(self.held // 16, 2**12), 2**24)
+
+
+def _machine_memory() -> int:
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for container_limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(container_limit).read_text()))
+    return min(limits, default=4 * 10**9)
+
+
+class Spool(Generic[Item]):
+    """A queue of items. Each of its ``loaders`` returns one, as often as it is called."""
+
+    def __init__(self, limit: int) -> None:
+        self.loaders: deque[Callable[[], Item]] = deque()
+        self.size, self._limit = 0, limit
+        self._file: IO[bytes] | None = None
+
+    @property
+    def on_disk(self) -> bool:
+        return self._file is not None
+
+    def append(self, item: Item, size: float) -> None:
+        self.loaders.append(lambda: item)
+        self.size += int(size)
+        if self.size > self._limit:
+            in_memory = 1 if self._file else len(self.loaders)
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            for index in range(-in_memory, 0):
+                self.loaders[index] = _store(self.loaders[index](), self._file)
+
+    def drain(self) -> Iterator[Item]:
+        """Yields each item and lets go of it."""
+        while self.loaders:
+            yield self.loaders.popleft()()
+        self.close()
+
+    def close(self) -> None:
+        self.loaders.clear()
+        if self._file:
+            self._file.close()
+
+
+def _store(item: Item, file: IO[bytes]) -> Callable[[], Item]:
+    """Writes the item with its arrays apart, so that loading maps them and copies nothing."""
+    arrays: list[pickle.PickleBuffer] = []
+    pieces = [pickle.dumps(item, 5, buffer_callback=arrays.append), *(array.raw() for array in arrays)]
+    try:
+        file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))
+        start, spans = file.tell(), []
+        for piece in pieces:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            spans.append(slice(file.tell() - start, file.tell() - start + len(piece)))
+            file.write(piece)
+        file.flush()
+    except OSError as error:
+        raise OSError(
+            f"{error.strerror} in {tempfile.gettempdir()}. Set TMPDIR to a folder with room"
+        ) from None
+    return functools.partial(_load, file, start, spans)
+
+
+def _load(file: IO[bytes], start: int, spans: list[slice]) -> Any:
+    mapped = memoryview(mmap.mmap(file.fileno(), spans[-1].stop, access=mmap.ACCESS_READ, offset=start))
+    return pickle.loads(mapped[spans[0]], buffers=[mapped[span] for span in spans[1:]])

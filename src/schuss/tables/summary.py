@@ -1,0 +1,88 @@
+"""What a column learns from the training rows: the mean that fills its gaps, its labels, or its indices."""
+
+import dataclasses
+
+import polars as pl
+
+from schuss.tables import notation
+from schuss.tables.columns import Category, Column, Date, Measure, Number, Pairs, flattened
+
+MOST_LABELS = 10**6
+
+
+class Summary:
+    def __init__(self, column: Column) -> None:
+        self.column, self._present, self._missing, self._total = column, 0, 0, 0.0
+        self._counts = pl.DataFrame(schema={"label": pl.String, "count": pl.Int64})
+        self._indices = pl.Series(dtype=pl.UInt32)
+
+    def add(self, values: pl.Series) -> None:
+        if isinstance(self.column, Pairs):
+            self._indices = pl.concat([self._indices, flattened(values)["index"]]).unique()
+            return
+        if isinstance(self.column, Measure):
+            missing = values.null_count()
+            self._total += float(values.sum())
+        elif len(self._counts) <= MOST_LABELS:
+            missing = int((values == "").sum())
+            counts = values.alias("label").value_counts().cast({"count": pl.Int64})
+            self._counts = pl.concat([self._counts, counts]).group_by("label").sum()
+        else:
+            return
+        self._missing += missing
+        self._present += len(values) - missing
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._present or len(self._indices))
+
+    @property
+    def is_identifier(self) -> bool:
+        """Whether so few labels repeat that the column names rows and does not group them."""
+        distinct = len(self._counts) - bool(self._missing)
+        return distinct > 2 and distinct > self._present * (0.5 if distinct > 20 else 0.9)
+
+    def learn(self) -> tuple[Column, list[str]]:
+        """The column, ready to encode, and a line for each decision."""
+        column, notes = self.column, []
+        if isinstance(column, Pairs):
+            return dataclasses.replace(column, indices=tuple(self._indices.sort())), notes
+        if isinstance(column, Category):
+            return self._learn_labels(column)
+        assert isinstance(column, Measure)
+        column = dataclasses.replace(column, fill=self._total / self._present)
+        if isinstance(column, Date):
+            order = {None: "", True: ", day first", False: ", month first"}[column.day_first]
+            notes.append(f"read as days since {'midnight' if column.unit == 'time' else '1970-01-01'}{order}")
+        if isinstance(column, Number):
+            notes += ["read with decimal commas"] * (column.decimal == ",")
+            notes += [f"read as numbers of {column.unit.strip()!r}"] * bool(column.unit)
+        if self._missing:
+            notes.append(f"{self._missing:,} missing, filled with the mean, {column.fill:.6g}")
+        return column, notes
+
+    def _learn_labels(self, column: Category) -> tuple[Column, list[str]]:
+        if len(self._counts) > MOST_LABELS:
+            raise ValueError(
+                f"Column {column.name!r} has over {MOST_LABELS:,} categories. Leave it out with --ignore"
+            )
+        counts = self._counts.sort("count", "label", descending=[True, False])
+        counts = counts.with_columns(
+            pl.col("label").str.normalize("NFC"), key=notation.label_keys(counts["label"])
+        )
+        commonest = counts.unique("key", keep="first", maintain_order=True)
+        labels = commonest["label"].sort()
+        notes = [
+            f"{len(labels):,} categories"
+            + f", one of them for {self._missing:,} missing" * bool(self._missing)
+        ]
+        others = counts.join(commonest, "key", maintain_order="left").filter(
+            pl.col("label") != pl.col("label_right")
+        )
+        if len(others):
+            example = f"{others['label'][0][:60]!r} as {others['label_right'][0][:60]!r}"
+            notes.append(f"{len(others):,} other spelling(s) merged, such as {example}")
+        alike = labels.filter(labels.str.to_lowercase().is_duplicated())
+        if len(alike):
+            notes.append(f"codes such as {alike[0][:60]!r} kept apart from their other letter cases")
+        return dataclasses.replace(column, labels=tuple(labels)), notes
