@@ -241,5 +241,5 @@ def flattened(pairs: pl.Series) -> pl.DataFrame:
     return pairs.explode().drop_nulls().struct.unnest()
 
 
-def not_a(what: str, cell: Cell, or_else: str = "") -> ValueError:
-    return ValueError(f"{cell}, which is not a {what}. Mend it, or use --missing {cell.text[:60]!r}{or_else}")
+def not_a(what: str, cell: Cell, or_else: str = " or drop the row") -> ValueError:
+    return ValueError(f"{cell}, which is not a {what}. Mend it, use --missing {cell.text[:60]!r}{or_else}")

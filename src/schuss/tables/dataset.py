@@ -135,7 +135,7 @@ class Dataset(contextlib.ExitStack):
             dropped += len(chunk) - kept
             sides = [values]
             if self._request.holdout:
-                # Multiples of the golden ratio spread evenly over any stretch of rows, however they are sorted.
+                # Multiples of the golden ratio spread evenly over the rows, however they are sorted.
                 held = pl.Series(
                     (phase + (sum(self.rows) + np.arange(kept)) * _GOLDEN_RATIO) % 1 < self._request.holdout
                 )

@@ -104,7 +104,8 @@ class Encoding:
             if len(names) == len(table.names):
                 return names
         raise ValueError(
-            f"{table.name} has {len(table.names)} columns and no header, but the training file had {self.headerless_width}"
+            f"{table.name} has {len(table.names)} columns and no header, "
+            f"but the training file had {self.headerless_width}"
         )
 
     def transform_frame(self, frame: Any) -> Any:

@@ -55,7 +55,7 @@ class Summary:
             order = {None: "", True: ", day first", False: ", month first"}[column.day_first]
             notes.append(f"read as days since {'midnight' if column.unit == 'time' else '1970-01-01'}{order}")
         if isinstance(column, Number):
-            notes += ["read with decimal commas"] * (column.decimal == ",")
+            notes += ["any comma read as the decimal mark"] * (column.decimal == ",")
             notes += [f"read as numbers of {column.unit.strip()!r}"] * bool(column.unit)
         if self._missing:
             notes.append(f"{self._missing:,} missing, filled with the mean, {column.fill:.6g}")

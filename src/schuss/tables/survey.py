@@ -69,7 +69,7 @@ class Survey:
     def column(self, categorical: bool) -> Column | None:
         """The column's kind, or None if it is empty."""
         cells, numbers = self._texts + self._floats, self._numbers.readable + self._floats
-        flag = f" or --categorical {self.name!r}"
+        flag = f" or use --categorical {self.name!r}"
         if self._has_pairs:
             return Pairs(self.name)
         if categorical or not cells:
@@ -106,12 +106,12 @@ class Survey:
         is_money = len(named) == 1 and unicodedata.category(named[0][-1]) == "Sc"
         if len(set(units)) > 1 and not is_money:
             raise ValueError(
-                f"{self._units[named[-1]]}, but other cells have another unit or none. Mend them, or use{flag[3:]}"
+                f"{self._units[named[-1]]}, but others have another unit or none. Mend them{flag}"
             )
         return named[0] if named else ""
 
     def was_misread(self, column: Column | None) -> bool:
-        """Whether cells that came as floats turned out to mean something else, so the text is needed again."""
+        """Whether cells that came as floats mean something else, so that their text is needed again."""
         if isinstance(column, Number):
             return bool(self._texts and self._float_decimals - {column.decimal})
         return bool(self._floats)

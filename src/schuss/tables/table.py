@@ -180,7 +180,7 @@ def _naming(file: str, reading: Reading) -> Iterator[None]:
         yield
     except UnicodeError:
         raise ValueError(
-            f"{file} is not {reading.encoding} text. Name its encoding, as in --encoding cp1252 or --encoding utf-16"
+            f"{file} is not {reading.encoding} text. Say what it is, as in --encoding cp1252 or utf-16"
         ) from None
     except (EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
         raise ValueError(f"{file} is damaged or cut short ({str(error).splitlines()[0]})") from None

@@ -43,7 +43,7 @@ class Target:
             if classify is False:
                 if len(values) != 2:
                     raise ValueError(
-                        f"That loss needs numbers, but the target {name!r} has text such as {values[0][:60]!r}"
+                        f"That loss needs numbers, but the target {name!r} has {values[0][:60]!r}"
                     )
                 return [*notes, "{!r} counts as 0 and {!r} as 1".format(*self.column.labels)]
         else:

@@ -99,7 +99,7 @@ class Delimited(Grid):
                 elif filled and not filled[0].startswith(("#", "```")):
                     raise ValueError(
                         f"Line {line} has {len(row)} cell(s) where the table has {width} columns: "
-                        f"{self._separator.join(row)[:60]!r}. Mend or remove it, or see --separator and --skip"
+                        f"{self._separator.join(row)[:60]!r}. Mend it, or see --separator and --skip"
                     )
                 line = lines_above + reader.line_num + 1
         except csv.Error as error:

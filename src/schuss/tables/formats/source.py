@@ -55,7 +55,7 @@ class Source:
     notes: Sequence[str] = ()
 
     def chunks(self, columns: Sequence[int], as_text: Collection[int]) -> Iterator[list[pl.Series]]:
-        """Some rows of these columns at a time, as floats or text. Those in ``as_text`` keep their spelling."""
+        """Some rows of these columns at a time, as floats or text. Those in ``as_text`` stay text."""
         raise NotImplementedError
 
 

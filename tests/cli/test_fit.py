@@ -1,0 +1,144 @@
+import gzip
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import schuss
+from schuss.cli import main
+
+PENGUINS = Path(__file__).parents[2] / "examples" / "penguins.csv"
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        found = main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        assert found == status, err
+        return err if status else json.loads(out) if "--json" in arguments else out
+
+    return run
+
+
+def write(content, name="t [1]*'.csv"):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x,y\n1.5,4\n2,5\n1200,2401\n",
+        "\ufeffX ;Y\r\n1,5;4\r\n2;5\r\n1.200;2401\r\n;\r\n",
+        "x\ty\r1,5\t4\r2\t5\r1 200\t2401\r",
+        'Report\n\nx,y\n$1.50,4\n2,5\n\n"$1,200",2401\n7,?\nTotal,2410\n',
+        "x  y\n1.5  4\n  2 5\n1200 2401\n",
+        gzip.compress(b"x,y\n1.5,4\n2,5\n1200,2401"),
+    ],
+)
+def test_a_line_however_it_is_saved(run, content):
+    result = run("fit", write(content), "--target", "y", "--json")
+    assert (result["rows"], *result["coefficients"].values(), result["intercept"]) == pytest.approx((3, 2, 1))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ('x,y\n"1,234",1\n"2,345",2\n"3,456",4\n', ["'x'", "1,234", "--decimal"]),
+        ("x,y\n01/02/2024,1\n03/04/2024,2\n05/06/2024,4\n", ["01/02/2024", "--day-first"]),
+        ("x,y\n" + "1.5,2\n2,3\n" * 3000 + "oops,4\n", ["oops", "row 6001", "--missing"]),
+        ("x,z,y\n1,2,3\n4,5\n6,7,8\n", ["Line 3"]),
+        ("x,y\n5 kg,1\n500 g,2\n7 kg,4\n", ["unit"]),
+        ("x,y\n1,1\ninf,2\n3,4\n", ["not finite"]),
+        ("x,yy\n1,2\n", ["Did you mean 'yy'"]),
+        (b"x,y\ncaf\xe9,1\n", ["--encoding"]),
+        ("x,y\n", ["no rows"]),
+        ("", ["empty"]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_file_gets_one_line_and_spares_the_output(run, content, words):
+    model = Path(write("old", "m.json"))
+    message = run("fit", write(content), "--target", "y", "--output", model, "--memory", "1MB", status=1)
+    assert all(word in message.splitlines()[-1] for word in words), message
+    assert model.read_text() == "old"
+
+
+def test_a_late_decimal_comma_changes_how_early_rows_read(run):
+    rows = "1.000,2001\n2.000,4001\n3.000,6001\n" * 1000 + '"1.000,5",2002\n'
+    result = run("fit", write("x,y\n" + rows), "--target", "y", "--json", "--memory", "1MB")
+    assert result["coefficients"]["x"] == pytest.approx(2)
+
+
+def test_reference_run(run):
+    table = write("x,y\n1,13\n2,14\n3,20\n4,21\n5,25\n6,30\n")
+    flags = ["--rule", "gd", "--learning-rate", 0.01, "--max-iter", 1000, "--tol", 0, "--json"]
+    assert run("fit", table, "--target", "y", *flags)["intercept"] == pytest.approx(
+        7.40832264429372, abs=1e-12
+    )
+
+
+def test_predictions_agree_with_python(run):
+    pd = pytest.importorskip("pandas")
+    run("fit", PENGUINS, "--target", "species", "--output", "m.json", "--plot", "fit.png")
+    found = pd.read_csv(io.StringIO(run("predict", "m.json", PENGUINS, "--proba")))
+    frame = pd.read_csv(PENGUINS)
+    X = pd.get_dummies(frame.drop(columns="species").fillna({"sex": ""}), dtype=float)
+    X = X.fillna(X.mean())
+    expected = schuss.GDClassifier().fit(X, frame.species)
+    assert list(found.prediction) == list(expected.predict(X))
+    np.testing.assert_allclose(found.iloc[:, 1:], expected.predict_proba(X), atol=1e-5)
+    for new in (frame.iloc[:, ::-1], pl.read_csv(PENGUINS)):
+        np.testing.assert_allclose(found.iloc[:, 1:], schuss.load("m.json").predict_proba(new), atol=1e-12)
+    assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_labels_stay_text_and_unseen_categories_are_predicted(run):
+    run("fit", write("c,y\n" + 'a,=1+1\nb,"a""b"\n' * 3), "--target", "y", "--output", "m.json")
+    lines = run("predict", "m.json", write("z,c\n1,a\n2,b\n3,new\n")).splitlines()
+    assert (lines[:3], len(lines)) == (["prediction", "'=1+1", '"a""b"'], 4)
+
+
+def test_svmlight_indices_keep_their_places(run):
+    run("fit", write("1 0:1\n2 1:1\n3 2:1\n0\n6 0:1 1:1 2:1\n"), "--output", "m.json")
+    assert list(map(float, run("predict", "m.json", write("0 1:5\n1:1 9:4\n")).split()[1:])) == pytest.approx(
+        [10, 2]
+    )
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet", "folder"])
+def test_streaming_gives_the_same_fit(run, name):
+    random = np.random.RandomState(0)
+    x = np.sort(random.randn(3000))
+    frame = pl.DataFrame({"x": x, "c": ["rare"] * 9 + ["a", "b", "c"] * 997, "y": x + random.randn(3000)})
+    frame.write_csv("t.csv")
+    frame.write_parquet("t.parquet")
+    Path("folder").mkdir()
+    frame[:1000].write_csv("folder/2.csv")
+    frame[1000:].select("y", "c", "x").write_parquet("folder/10.parquet")
+    flags = ["--target", "y", "--holdout", 0.2, "--json"]
+    whole, streamed = run("fit", "t.csv", *flags), run("fit", name, *flags, "--memory", "1MB")
+    assert whole["rows"] == pytest.approx(2400, abs=3)
+    for key in ("rows", "objective", "score"):
+        assert streamed[key] == pytest.approx(whole[key], rel=1e-6)
+
+
+def test_standard_input_and_light_imports():
+    script = (
+        "import sys, schuss.cli as c; c.main(['--help']); assert not {'numpy', 'rich'} & set(sys.modules);"
+    )
+    script += (
+        "c.main(['fit', '-', '--target', 'y', '--json']); assert not {'sklearn', 'pandas'} & set(sys.modules)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], input=b"x,y\n1,3\n2,5\n4,9\n", capture_output=True, check=True
+    )
+    assert json.loads(done.stdout.splitlines()[-1])["coefficients"] == pytest.approx({"x": 2})

@@ -1,0 +1,31 @@
+import polars as pl
+import pytest
+
+from schuss.tables import notation
+
+
+@pytest.mark.parametrize(
+    ("cell", "point", "comma"),
+    [
+        ("2,6", None, 2.6), ("1,234", 1234, 1.234), ("0.123", 0.123, None), ("2,378,827", 2378827, None),
+        ("1.234,5", None, 1234.5), ("1\u00a0234,5", None, 1234.5), ("+13%", 13, 13), ("($5.25)", -5.25, None),
+        ("−.5", -0.5, None), ("7-", -7, -7), ("１２", 12, 12), ("1e3", 1000, 1000), ("10²", None, None),
+        ("1,2,3", None, None), ("--5", None, None), ("***", None, None),
+    ],
+)  # fmt: skip
+def test_numbers(cell, point, comma):
+    readings = notation.numbers(notation.measured(pl.Series([cell]), ()))
+    assert (readings.first[0], readings.second[0]) == (point, comma)
+
+
+@pytest.mark.parametrize(
+    ("cell", "day_first", "month_first"),
+    [
+        ("1970-01-11", 10, 10), ("01/02/1970", 31, 1), ("13.01.1970", 12, None), ("2 Feb 1970", 32, 32),
+        ("Feb 2, 1970", 32, 32), ("1970-01-02T14:00:00+02:00", 1.5, 1.5), ("6:00 PM", 0.75, 0.75),
+        ("1970-13-01", None, None),
+    ],
+)  # fmt: skip
+def test_dates(cell, day_first, month_first):
+    readings = notation.dates(pl.Series([cell]))
+    assert (readings.first[0], readings.second[0]) == (day_first, month_first)
