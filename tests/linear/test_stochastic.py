@@ -130,7 +130,7 @@ def test_wide_sparse_rows_match_dense_ones(rule, alpha, batch_size):
 def test_a_penalty_paid_late_leads_to_the_same_optimum():
     X, y = wide()
     penalty = {"alpha": 0.01, "l1_ratio": 0.2}
-    rate = schedules.Cosine(0.003, 400 * 100)
+    rate = schedules.Cosine(0.03, 400 * 100)
     model = GDRegressor(rule="adam", learning_rate=rate, batch_size=1, max_iter=100, **EXACT, **penalty)
     model.fit(X, y, coef_init=np.ones(600))
     assert model.objective_ < 1.05 * GDRegressor(**penalty).fit(X, y).objective_

@@ -24,7 +24,7 @@ def _parameters_of(kind: Any) -> Callable[[Any], tuple[Any, ...]]:
 
 
 def _partial_fit(estimator: Any, X: Any, y: Any, classes: Any, sample_weight: Any) -> None:
-    facts, read = vars(estimator), _parameters_of(type(estimator))
+    facts, read = vars(estimator), _parameters_of(estimator.__class__)
     if type(X) is not np.ndarray and foreign.handles(X):
         raise ValueError("partial_fit needs its rows in main memory. Use fit for Dask collections and GPUs")
     columns, state = None, None
@@ -101,7 +101,8 @@ def _positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
         places = classes.searchsorted(labels)
         known = classes.take(places, mode="clip") == labels
     except TypeError:
-        places, known = np.zeros(len(labels)), np.isin(labels.astype(object), classes.astype(object))
+        matches = labels.astype(object)[:, None] == classes.astype(object)
+        places, known = matches.argmax(axis=1), matches.any(axis=1)
     if np.count_nonzero(known) < len(labels):
         stranger = labels[~known].tolist()[0]
         raise ValueError(f"y contains {stranger!r}, which is not among the classes {classes.tolist()}")

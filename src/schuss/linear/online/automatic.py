@@ -46,7 +46,7 @@ class Automatic:
         """Takes up settings that may change in mid-stream."""
         self.options, arrays = options, self.arrays
         outputs, width = self.shape
-        columns = Columns(*(arrays[name] for name in Columns.fields[:-1]), np.zeros(width - 1))
+        columns = Columns(**{name: arrays[name] for name in Columns.fields[:-1]}, clipped=np.zeros(width - 1))
         rule, force = options.update_rule() or Adagrad(), force_of(options.penalty())
         self._tracker = Tracker(
             rule, force, Force(), float(options.fit_intercept), self.totals, columns,

@@ -35,7 +35,7 @@ TOTALS = np.dtype(
             "rows_since_review",
             "next_review",
             "emphasis",  # the sum of the weights in the columns' statistics
-            "row_length",  # a typical row's, in the columns' units
+            "row_length",  # a typical row's, in the columns' units, padded so that no rate starts above 1
             "loss",  # recent means for the iterate, for the average, and of the squared slope
             "average_loss",
             "slope_square",
@@ -88,7 +88,7 @@ class Tracker(Struct):
                 self.lag[start + width - 1] += (center - columns.center[j]) * self.lag[start + j]
             columns.center[j], columns.drift[j] = center, 0.0
             length += columns.sizes[j] / columns.unit[j] if columns.unit[j] else 0.0
-        totals["row_length"] = sqrt(1.0 + length / max(totals["emphasis"], 1.0))
+        totals["row_length"] = sqrt(_RATE**2 + length / max(totals["emphasis"], 1.0))
         totals["rows_since_review"] = 0.0
         totals["next_review"] = totals["rows"] + min(totals["rows"] / 4, max(1024.0, width))
 
@@ -127,10 +127,9 @@ class Tracker(Struct):
                 j = layout.entry(i, k, at)[0]
                 gradient[j] += slope * self.columns.clipped[j]
             gradient[width - 1] += slope * self.constant
-        share = 2.0 / (totals["rows"] + 1.0)
-        totals["loss"] = _follow(totals["loss"], value, share)
-        totals["average_loss"] = _follow(totals["average_loss"], average, share)
-        totals["slope_square"] = _follow(totals["slope_square"], square, share)
+        totals["loss"] = _follow(totals["loss"], value, totals["rows"])
+        totals["average_loss"] = _follow(totals["average_loss"], average, totals["rows"])
+        totals["slope_square"] = _follow(totals["slope_square"], square, totals["rows"])
         return value, average
 
     def rein_in(self, layout: Any, i: int) -> None:
@@ -168,6 +167,9 @@ class Tracker(Struct):
         response, memory = self.rule.step(1.0, take(self.memory, probe), 1.0, clock)
         put(self.memory, probe, memory)
         warmth = totals["rows"] / (totals["rows"] + _WARM_UP)
+        if totals["age"] > totals["rows"]:
+            # The model was fitted before, and the very first rows cannot yet be told from outliers.
+            warmth *= min(totals["rows"] / 16.0, 1.0) ** 8
         rate = _RATE * warmth / (root * totals["row_length"] * (abs(response) or 1.0))
         per_slope = 1.0 / sqrt(totals["slope_square"] + 1e-300)
         score_unit = 2.0 * totals["loss"] * per_slope
@@ -254,9 +256,11 @@ def _value(loss: Loss, target: float, scores: Array, slopes: Array) -> float:
 
 
 @inline
-def _follow(mean: float, value: float, share: float) -> float:
+def _follow(mean: float, value: float, rows: float) -> float:
     """A moving average that no single value can more than quadruple."""
-    change = share * (value - mean)
+    if rows <= 8.0 and value > 0.0:
+        mean = min(mean, 100.0 * value)  # nothing held back the very first value
+    change = 2.0 / (rows + 1.0) * (value - mean)
     return mean + (min(change, 3.0 * mean) if mean > 0.0 else change)
 
 

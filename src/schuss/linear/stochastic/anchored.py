@@ -80,7 +80,7 @@ class Epoch:
         """Where the steps lead, with ``gradient`` as the anchor's. The rate falls to zero along the way."""
         coordinates, size = self._coordinates, self._size
         pull = coordinates.contract(gradient)
-        # In these units a moving coordinate's gradient is about 1, which the settings of adaptive rules presume.
+        # In these units a coordinate's gradient is about 1 when it moves, as adaptive rules presume.
         moving = float(np.sum((pull != 0) * coordinates.presence)) or 1.0
         unit = math.sqrt(np.vdot(pull, pull / coordinates.presence) / moving)
         if not 1e-150 < unit < 1e150:
@@ -91,7 +91,7 @@ class Epoch:
         learner = learner_for(rule, move, memory, force, coordinates.constant, wide)
         steps = Pass(self._loss, learner, rule.start, size, coordinates.tile_row_size)
 
-        moves = math.ceil(self.steps * moving / max(np.count_nonzero(pull), 1))
+        moves = math.ceil(self.steps * moving / int(np.count_nonzero(pull)))
         rates = rate / response(rule, moves) * np.linspace(1, 0, self.steps, endpoint=False)
         rates[-1] *= (len(order) % size or size) / size
         span = max(self._tile_rows // size, 1)

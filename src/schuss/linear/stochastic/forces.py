@@ -6,6 +6,7 @@
 import numpy as np
 
 from schuss.descent.step import Limits
+from schuss.elementwise import Value
 from schuss.jit import Struct
 from schuss.penalties import Penalty
 
@@ -17,7 +18,7 @@ class Force(Struct):
         """The whole gradient of parameter ``at``, given the batch's."""
         return gradient
 
-    def limits(self, coef: float, steepest: float) -> Limits:
+    def limits(self, coef: Value, steepest: Value) -> Limits:
         return None
 
     def stiffness(self, at: int) -> float:
@@ -38,7 +39,7 @@ class ElasticNet(Ridge):
     def steepest(self, at: int, coef: float, gradient: float, owed: float) -> float:
         return owed * self.penalty.steepest(coef, gradient / owed)
 
-    def limits(self, coef: float, steepest: float) -> Limits:
+    def limits(self, coef: Value, steepest: Value) -> Limits:
         return self.penalty.limits(coef, steepest)
 
 

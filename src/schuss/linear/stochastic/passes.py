@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from schuss.elementwise import where
 from schuss.jit import Struct, inline, kernel, prefetch, unsigned
 from schuss.linear.stochastic.layouts import Dense, Layout
 from schuss.linear.stochastic.learners import Learner, Selective, Tick
@@ -32,7 +33,8 @@ class Targets(Struct):
         return product
 
     def slope(self, i: int, k: int, slope: float) -> float:
-        return slope * (self.factor * weight_at(self.weight, unsigned(i)))
+        weight = weight_at(self.weight, unsigned(i))
+        return where(weight > 0.0, slope * (self.factor * weight), 0.0)  # the slope may have overflowed
 
 
 class AnchoredTargets(Targets):
