@@ -85,8 +85,8 @@ def fit(
 ) -> None:
     """Fit a linear model to a table.
 
-    A text, boolean or two-valued target means classification, unless --loss says otherwise. The exit status is
-    0 if the fit converged or ran the epochs asked for.
+    A text, boolean or two-valued target means classification, unless --loss says otherwise. The exit
+    status is 0 if the fit converged or ran the epochs asked for.
     """
     from schuss.cli import report
     from schuss.linear import fitting, storage

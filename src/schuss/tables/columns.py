@@ -111,7 +111,7 @@ class Number(Measure):
             raise ValueError(f"{cell}, but the column is in '%'. Write the sign after each number")
         if markers := _numeric_markers(reading.missing):
             values = values.set(values.is_in(markers).fill_null(False), None)
-        if not np.isfinite(values.sum()):
+        if not np.isfinite(float(values.sum())):
             if cell := chunk.first(self.name, values.is_infinite()):
                 raise ValueError(f"{cell}, which is not finite. Mend it, or use --missing {cell.text}")
             values = values.fill_nan(None)

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from schuss.progress import Progress
-from schuss.tables.columns import Column, Number, Pairs
+from schuss.tables.columns import Category, Column, Number, Pairs
 from schuss.tables.encoding import Encoding
 from schuss.tables.formats.grid import UNNAMED
 from schuss.tables.formats.svmlight import LABEL
@@ -89,7 +89,7 @@ class Dataset(contextlib.ExitStack):
 
     def _survey(self) -> tuple[Spool[Chunk], dict[str, Column | None]]:
         names = list(dict.fromkeys([*self._features, self._target, *filter(None, [self._weight])]))
-        as_text, totals = set(self._categorical), {}
+        as_text, totals = set(self._categorical), dict[str, str]()
         while True:
             spool, rows = self._spool(), 0
             surveys = [Survey(name, self._table.reading) for name in names]
@@ -167,7 +167,10 @@ class Dataset(contextlib.ExitStack):
                 notes = ["left out, since it looks like an identifier (--features or --categorical keeps it)"]
             else:
                 column, notes = summary.learn()
-                columns.append(column)
+                if is_free and isinstance(column, Category) and column.width == 1:
+                    notes = ["left out, since it has only one category"]
+                else:
+                    columns.append(column)
             self._tell(name, notes)
         if not columns:
             raise ValueError(f"{self._table.name} has no column to predict {self._target!r} from")
@@ -209,9 +212,10 @@ def _without_totals(
     first = table.names[0]
     chunks = table.chunks(list(dict.fromkeys([*names, first])), as_text)
     for chunk, following in itertools.pairwise(itertools.chain(chunks, [None])):
+        assert chunk is not None
         labels = chunk.cells[first]
         if (following is None or following.file != chunk.file) and labels.dtype == pl.String:
-            last = labels.filter(labels != "").last() or ""
+            last = str(labels.filter(labels != "").last())
             if _TOTAL.fullmatch(last) and (labels == last).sum() == 1 and len(chunk) + chunk.rows_above > 1:
                 totals[chunk.file] = last
                 chunk.cells = _select(chunk.cells, labels.ne_missing(last))

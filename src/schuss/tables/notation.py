@@ -104,8 +104,8 @@ def dates(text: pl.Series) -> Readings:
 
     def reading(order: str) -> pl.Expr:
         patterns = [f"{start}-{year}" for start in (order, "%d-%B", "%B-%d") for year in ("%y", "%Y")]
-        day = pl.when(date.str.contains("^[0-9]{4}")).then(date.str.to_date("%Y-%m-%d", strict=False))
-        day = day.otherwise(pl.coalesce(date.str.to_date(pattern, strict=False) for pattern in patterns))
+        iso = pl.when(date.str.contains("^[0-9]{4}")).then(date.str.to_date("%Y-%m-%d", strict=False))
+        day = iso.otherwise(pl.coalesce(date.str.to_date(pattern, strict=False) for pattern in patterns))
         return (
             pl.when(date.is_null() & part("hour").is_not_null()).then(0).otherwise(day.cast(pl.Int32)) + time
         )

@@ -96,7 +96,10 @@ class Spool(Generic[Item]):
 def _store(item: Item, file: IO[bytes]) -> Callable[[], Item]:
     """Writes the item with its arrays apart, so that loading maps them and copies nothing."""
     arrays: list[pickle.PickleBuffer] = []
-    pieces = [pickle.dumps(item, 5, buffer_callback=arrays.append), *(array.raw() for array in arrays)]
+    pieces: list[Any] = [
+        pickle.dumps(item, 5, buffer_callback=arrays.append),
+        *(array.raw() for array in arrays),
+    ]
     try:
         file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))
         start, spans = file.tell(), []

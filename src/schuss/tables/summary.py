@@ -44,7 +44,7 @@ class Summary:
 
     def learn(self) -> tuple[Column, list[str]]:
         """The column, ready to encode, and a line for each decision."""
-        column, notes = self.column, []
+        column, notes = self.column, list[str]()
         if isinstance(column, Pairs):
             return dataclasses.replace(column, indices=tuple(self._indices.sort())), notes
         if isinstance(column, Category):

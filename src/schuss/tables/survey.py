@@ -61,7 +61,7 @@ class Survey:
                 self._dates.add(dates, chunk, self.name)
                 is_date = dates.first.is_not_null() | dates.second.is_not_null()
                 no_date = no_date & ~is_date
-                self._date_unit = dates.units.filter(is_date).first() or self._date_unit
+                self._date_unit = str(dates.units.filter(is_date).first() or self._date_unit)
         _sample(self._distinct_words, text.filter(no_number))
         self._no_number = self._no_number or chunk.first(self.name, no_number)
         self._no_date = self._no_date or chunk.first(self.name, no_date)
