@@ -1,6 +1,8 @@
 """``success`` means a local minimum: it is never false, and ordinary problems never miss it."""
 
 import math
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -96,6 +98,7 @@ def test_leaves_saddles_and_accepts_valleys_of_minima(as_function, formula, star
         ("1/x", 1, "unbounded"),
         ("1 + exp(-x)", 0, "plateau"),
         ("exp(-x)", 0, "plateau"),
+        ("exp(-x**2)", 0.5, "plateau"),
         ("sqrt(x)", 1.3, "not_finite"),
         ("log(-x)", 1, "not_finite"),
         ("100 * abs(y - x**2) + (1 - x)**2", [-1.2, 1], "not_smooth"),
@@ -302,3 +305,13 @@ def test_takes_about_as_many_evaluations_as_lbfgsb():
     problems = [(ROSENBROCK, [-1.2, 1]), (BEALE, [1, 1]), (POWELL, [3, -1, 0, 1])]
     ratios = [needed(schuss.minimize, *p) / needed(scipy_minimize, *p, method="L-BFGS-B") for p in problems]
     assert max(ratios) < 1.3
+
+
+def test_a_result_does_not_depend_on_what_was_compiled_before():
+    code = """
+import schuss
+for settings in ({}, {"rule": "adam", "learning_rate": 0.01, "max_iter": 500}):
+    runs = [schuss.minimize("(1 - x)^2 + 100*(y - x^2)^2", [-1.2, 1], **settings) for _ in range(5)]
+    assert len({run.x.tobytes() for run in runs}) == 1
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -180,7 +180,7 @@ def test_a_part_reuses_its_scores_for_a_request_that_has_travelled(monkeypatch):
     request = pickle.loads(pickle.dumps(Curvature(LogLoss(), scorer)))
     expected = pickle.loads(pickle.dumps(part)).total("diagonal", (request, 0))
     part.total("sweep", (LogLoss(), scorer))
-    monkeypatch.setattr(Block, "scores", None)
+    monkeypatch.setattr(Block, "_keep", None)
     np.testing.assert_allclose(part.total("diagonal", (request, 0)).variance, expected.variance)
 
 

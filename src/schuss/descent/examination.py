@@ -79,6 +79,8 @@ class Examiner:
     def _examine(self, point: Point, scaling: np.ndarray | None, careful: bool) -> Finding:
         """Most runs pass at the first try, so the noise is measured beforehand only if ``careful``."""
         objective = self._objective
+        if 0 < abs(point.value) < UNDERFLOW and 0 < abs(point.gradient).max() < UNDERFLOW:
+            return Finding(Stop.PLATEAU, point)  # no digits are left to measure a curvature with
         if careful := careful or objective.differenced:
             measure_noise(objective, point)
             objective.sharpen()

@@ -77,7 +77,9 @@ class _Pace:
 
     def _sizes_are_stale(self) -> bool:
         """Whether the rule remembers gradients so much larger than today's that they mislead it."""
-        return not all(self._is_momentum) and np.abs(self.free_gradient(self.here)).max() < 1e-10 * self._scale
+        return (
+            not all(self._is_momentum) and np.abs(self.free_gradient(self.here)).max() < 1e-10 * self._scale
+        )
 
     def _begin(self) -> bool:
         self._previous = None

@@ -12,6 +12,7 @@ from schuss.descent.curvature import MANY, Model
 from schuss.descent.examination import Examiner
 from schuss.descent.objective import Objective, Point
 from schuss.descent.run import Run, Stop, Stopped
+from schuss.jit import Kernel
 
 
 def solve(objective: Objective, point: Point, run: Run, examiner: Examiner) -> NoReturn:
@@ -39,7 +40,11 @@ class _Descent:
         vectors[LOW], vectors[HIGH] = objective.limits or (-math.inf, math.inf)
         self.scaling = vectors[SCALING]
         self._guess_scaling(point)
-        self._respond = _ENGINE.for_a_run()
+        self._respond = (
+            _ENGINE.for_a_run()
+            if n <= 100
+            else compass.respond.specialise(vectors, self._pairs, self._line, self._states, 0.0, self.scaling)
+        )
 
     def go(self, point: Point) -> Point:
         """Descends from ``point`` until the steps are small or lead nowhere."""
@@ -104,7 +109,10 @@ def _weights(size: np.ndarray, slopes: np.ndarray) -> np.ndarray | float:
 
 
 class _Engine:
-    """Runs `compass.respond` as Python, until a long run or repeated use makes compiling worth the wait."""
+    """Runs `compass.respond` as Python, until a long run or repeated use makes compiling worth the wait.
+
+    The two agree to the last bit, so a result does not depend on what the process has done before.
+    """
 
     RUNS, WORK = 2, 500_000
 
@@ -122,7 +130,7 @@ class _Engine:
             self._work += (len(gradient) + 2) * (10 + min(int(states[0]["added"]), len(pairs)))
             if self._runs <= self.RUNS and self._work < self.WORK:
                 return compass.respond.function(*arguments)
-            self._compiled = compass.respond.specialise(*arguments)
+            self._compiled = Kernel(compass.respond.function, exact=True).specialise(*arguments)
         return self._compiled(*arguments)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from schuss.descent.objective import Objective
 from schuss.descent.step import Limits, advance, look_ahead
 from schuss.elementwise import Value, maximum, namespace
-from schuss.jit import Kernel, inline, kernel, put, take
+from schuss.jit import Kernel, inline, put, take
 from schuss.rules import Clock, Rule
 
 X, BEFORE, AHEAD, FLOOR, LOW, HIGH = range(6)
@@ -152,6 +152,6 @@ def _stride_in_place(
     return len(rates), moved
 
 
-_step = kernel(_step_in_place)
-_stride = kernel(_stride_in_place)
-_stride_with_calls = Kernel(_stride_in_place, allocates=True)
+_step = Kernel(_step_in_place, exact=True)
+_stride = Kernel(_stride_in_place, exact=True)
+_stride_with_calls = Kernel(_stride_in_place, allocates=True, exact=True)

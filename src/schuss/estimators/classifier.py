@@ -7,6 +7,7 @@ from sklearn.utils.metaestimators import available_if
 
 from schuss import losses
 from schuss.estimators.base import SHARED_DOC, GDModel
+from schuss.estimators.foreign import Scoring
 from schuss.estimators.streaming import StreamingClassifier
 from schuss.linear.model import LinearModel
 
@@ -17,7 +18,7 @@ def _gives_probabilities(classifier: "GDClassifier") -> bool:
     return True
 
 
-class GDClassifier(StreamingClassifier, ClassifierMixin, GDModel):
+class GDClassifier(Scoring, StreamingClassifier, ClassifierMixin, GDModel):
     __doc__ = f"""A linear classifier fitted by gradient descent, which reaches the optimum on raw columns unaided.
 
     ``alpha`` is the strength of the penalty; the step size is ``learning_rate``. The objective is the weighted

@@ -6,10 +6,11 @@ from sklearn.base import RegressorMixin
 
 from schuss import losses
 from schuss.estimators.base import SHARED_DOC, GDModel
+from schuss.estimators.foreign import Scoring
 from schuss.estimators.streaming import StreamingRegressor
 
 
-class GDRegressor(StreamingRegressor, RegressorMixin, GDModel):
+class GDRegressor(Scoring, StreamingRegressor, RegressorMixin, GDModel):
     __doc__ = f"""A linear model fitted by gradient descent, which reaches the optimum on raw columns unaided.
 
     ``alpha`` is the strength of the penalty; the step size is ``learning_rate``. The objective is the weighted

@@ -58,12 +58,16 @@ def kind(value: Any) -> Hashable:
 
 
 class Kernel:
-    """A function that runs compiled. ``kernel.function`` is the same code as plain Python."""
+    """A function that runs compiled. ``kernel.function`` is the same code as plain Python.
 
-    def __init__(self, function: Callable[..., Any], allocates: bool = False) -> None:
+    An ``exact`` kernel keeps the order of every operation, so the two agree to the last bit.
+    """
+
+    def __init__(self, function: Callable[..., Any], allocates: bool = False, exact: bool = False) -> None:
         functools.update_wrapper(self, function)
         self.function = function
-        self.allocates = allocates
+        # Full fastmath would delete the checks for NaN.
+        self._options = {"_nrt": allocates, "fastmath": set() if exact else {"reassoc", "contract", "arcp"}}
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
@@ -75,7 +79,7 @@ class Kernel:
         if key not in self._compiled:
             from schuss.jit.compiler import build
 
-            self._compiled[key] = build(self.function, arguments, self.allocates)
+            self._compiled[key] = build(self.function, arguments, self._options)
         return self._compiled[key]
 
 
@@ -111,3 +115,26 @@ def prefetch(array: Any, offset: Any) -> None:
 def unsigned(index: Any) -> Any:
     """In a kernel, marks an index as not negative, which spares the check for counting from the end."""
     return index
+
+
+LANES = 8
+"""How many numbers `load` reads: a cache line of float64. Lanes add, subtract and multiply as arrays do."""
+
+
+def load(array: Any, start: int, count: int) -> Any:
+    """``count`` elements, at most `LANES`, as float64 lanes. The other lanes are zero."""
+    return np.pad(array[start : start + count].astype(np.float64), (0, LANES - count))
+
+
+def add_to(array: Any, start: int, count: int, lanes: Any) -> None:
+    """Adds the first ``count`` lanes to a contiguous float64 array."""
+    array[start : start + count] += lanes[:count]
+
+
+def spread(value: float) -> Any:
+    """The value in every lane."""
+    return np.full(LANES, value)
+
+
+def sum_lanes(lanes: Any) -> float:
+    return lanes.sum()

@@ -21,16 +21,11 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from schuss import jit
+from schuss.jit import lanes  # noqa: F401  (importing it teaches Numba)
 from schuss.jit.primitives import INLINE_OPTIONS
 from schuss.jit.structs import typeof
 
-# Full fastmath would delete the checks for NaN.
-_OPTIONS = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract"},
-    "no_cfunc_wrapper": True,
-}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _PACKAGE = Path(jit.__file__).parent.parent
 _IMPORT = re.compile(rb"^from (schuss[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _alive: list[Any] = []
@@ -44,7 +39,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def build(function: Any, arguments: tuple[Any, ...], allocates: bool) -> Callable[..., Any]:
+def build(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any]:
     """The entry point of ``function``, compiled for these arguments."""
     with global_compiler_lock:
         while jit.INLINED:
@@ -54,15 +49,17 @@ def build(function: Any, arguments: tuple[Any, ...], allocates: bool) -> Callabl
         modules = {function.__module__ or "", __name__, *(each.__module__ for each in classes)}
         twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
         if all(module.startswith("schuss.") for module in modules):
-            identity = repr((signature, allocates, numba.config.BOUNDSCHECK)).encode() + _sources(modules)
+            identity = repr(
+                (signature, sorted(options["fastmath"]), options["_nrt"], numba.config.BOUNDSCHECK)
+            ).encode() + _sources(modules)
             twin.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity).hexdigest()[:24]}"
             # With no writable folder, a full disk or a damaged entry, we do without the cache.
             with contextlib.suppress(RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-                return _compile(twin, signature, cache=True, _nrt=allocates)
-        return _compile(twin, signature, _nrt=allocates)
+                return _compile(twin, signature, cache=True, **options)
+        return _compile(twin, signature, **options)
 
 
-def _compile(function: Any, signature: tuple[Any, ...], **options: bool) -> Callable[..., Any]:
+def _compile(function: Any, signature: tuple[Any, ...], **options: Any) -> Callable[..., Any]:
     dispatcher = numba.jit(**_OPTIONS, **options)(function)
     _alive.append(dispatcher)
     return dispatcher.compile(signature)

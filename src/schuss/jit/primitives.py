@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, overload, register_jitable
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, overload, register_jitable
 
 from schuss import elementwise, jit
+from schuss.elementwise import where
 
 INLINE_OPTIONS = {"forceinline": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _IN_ORDER = {**INLINE_OPTIONS, "fastmath": {"contract"}}
@@ -29,6 +31,23 @@ def _compiles(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], Ca
     def register(scalar_form: Callable[..., Any]) -> Callable[..., Any]:
         overload(function, strict=False, jit_options=_IN_ORDER)(lambda *arguments: scalar_form)
         return scalar_form
+
+    return register
+
+
+def emits(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
+    """Like Numba's ``intrinsic``, for a function that has a Python body too. It leaves nothing to compile."""
+
+    def register(definition: Callable[..., Any]) -> None:
+        @infer_global(function)
+        class Typing(AbstractTemplate):
+            def generic(self, arguments: Any, keywords: Any) -> Any:
+                return definition(*map(types.unliteral, arguments))[0]
+
+        @lower_builtin(function, types.VarArg(types.Any))
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            result = definition(*signature.args)[1](context, builder, signature, values)
+            return context.get_dummy_value() if result is None else result
 
     return register
 
@@ -60,25 +79,20 @@ def _polynomial(_: Any, x: Any, coefficients: Any) -> Any:
     return types.float64(types.float64, coefficients), generate
 
 
-@intrinsic
-def _select(typing_context: Any, condition: Any, yes: Any, no: Any) -> Any:
-    result = typing_context.unify_types(yes, no)
-    return result(types.boolean, result, result), lambda context, builder, _, values: builder.select(*values)
-
-
-@_compiles(elementwise.where)
+@emits(elementwise.where)
 def _where(condition: Any, yes: Any, no: Any) -> Any:
-    return _select(condition, yes, no)
+    result = types.float32 if yes == no == types.float32 else types.float64
+    return result(types.boolean, result, result), lambda context, builder, _, values: builder.select(*values)
 
 
 @_compiles(elementwise.maximum)
 def _maximum(x: Any, floor: Any) -> Any:
-    return _select(x < floor, floor, x)
+    return where(x < floor, floor, x)
 
 
 @_compiles(elementwise.minimum)
 def _minimum(x: Any, ceiling: Any) -> Any:
-    return _select(x > ceiling, ceiling, x)
+    return where(x > ceiling, ceiling, x)
 
 
 @_compiles(elementwise.sqrt)
@@ -89,12 +103,12 @@ def _sqrt(x: Any) -> Any:
 @_compiles(elementwise.exp)
 def _exp(x: Any) -> Any:
     # x = k ln 2 + rest. Results below the smallest normal number become 0.
-    inside = _select(x > 710.0, 710.0, x)
+    inside = where(x > 710.0, 710.0, x)
     rounded = inside * (1 / math.log(2)) + _ROUNDER
     k = rounded - _ROUNDER
     rest = (inside - k * _LN2_HIGH) - k * _LN2_LOW
     half_power = _same_bits((_same_bits(rounded) + 1022) << 52)
-    return _select(x < -708.0, 0.0, _polynomial(rest, _EXP_SERIES) * half_power * 2.0)
+    return where(x < -708.0, 0.0, _polynomial(rest, _EXP_SERIES) * half_power * 2.0)
 
 
 @register_jitable(**_IN_ORDER)
@@ -114,13 +128,18 @@ def _log(x: Any) -> Any:
 
 @_compiles(elementwise.log1p)
 def _log1p(x: Any) -> Any:
-    k = _select(x > math.sqrt(2.0) - 1.0, 1.0, 0.0)
+    k = where(x > math.sqrt(2.0) - 1.0, 1.0, 0.0)
     return _log_of_ratio(k, (x - k) / (x + k + 2.0))
 
 
-@_compiles(jit.unsigned)
+@emits(jit.unsigned)
 def _unsigned(index: Any) -> Any:
-    return np.uintp(index)
+    return (
+        types.uintp(index),
+        lambda context, builder, _, values: (
+            builder.zext(values[0], cgutils.intp_t) if index.bitwidth < types.uintp.bitwidth else values[0]
+        ),
+    )
 
 
 @overload(jit.take, strict=False, jit_options=INLINE_OPTIONS)
@@ -139,8 +158,8 @@ def _put(arrays: Any, index: Any, values: Any) -> Any:
     return first_then_rest if len(arrays) else lambda arrays, index, values: None
 
 
-@intrinsic
-def _prefetch_line(_: Any, array: Any, offset: Any) -> Any:
+@emits(jit.prefetch)
+def _prefetch(array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         data = context.make_array(array)(context, builder, values[0]).data
         address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
@@ -151,8 +170,3 @@ def _prefetch_line(_: Any, array: Any, offset: Any) -> Any:
         builder.call(function, [address, read, keep_close, is_data])
 
     return types.none(array, types.intp), generate
-
-
-@_compiles(jit.prefetch)
-def _prefetch(array: Any, offset: Any) -> None:
-    _prefetch_line(array, offset)

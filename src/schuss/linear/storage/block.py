@@ -1,8 +1,7 @@
 """A block of rows, and every sum over it that a solver needs.
 
-`Block` computes with array operations, so it serves GPUs, and small tables without waiting for a compiler.
-`schuss.linear.storage.compiled` replaces the few methods that read all of X. Results are small NumPy
-objects that add up over blocks.
+Subclasses read X in their own ways: `small` with NumPy, `compiled` with kernels, and `device` with another
+library's array operations. Results are small NumPy objects that add up over blocks.
 """
 
 import math
@@ -19,7 +18,6 @@ from schuss.losses import Loss, Softmax
 Array = Any
 TALLIES = 4
 """A sweep's sums end with the loss, the squared slopes, and the loss's own two tallies."""
-_GATHER_VALUES = 2**17
 
 
 class Scorer(Struct):
@@ -41,6 +39,10 @@ class Curvature(Struct):
     damping: float = 0.0
 
 
+def _unstack(matrix: Array) -> list[Array]:
+    return [matrix[k, ...] for k in range(matrix.shape[0])]
+
+
 def _draws(positions: Array) -> Array:
     """Numbers spread evenly over [0, 1) by the golden ratio, which needs no seed and has no period."""
     turns = positions * ((math.sqrt(5) - 1) / 2) + 0.5
@@ -57,63 +59,72 @@ class Block:
         self._scored: tuple[Scorer | None, Array] = None, None
         self._leverage: Array = None
 
-    # Reading X.
-
-    def centered(self, center: Any, rows: Array = None) -> Array:
-        """Some rows, or all, in float64 and less the centre."""
-        X = self.X if rows is None else self.X[rows] if self.xp is np else self.xp.take(self.X, rows, axis=0)
-        X = self.xp.astype(X, self.xp.float64, copy=False)
-        return X if center is None else X - self.to_device(center)
+    # What each kind of block does in its own way.
 
     def scores(self, scorer: Scorer) -> Array:
         """A row for each score, and a column for each row of data."""
-        return self._multiply(self.centered(scorer.center), scorer)
+        raise NotImplementedError
 
-    def _multiply(self, X: Array, scorer: Scorer) -> Array:
-        parameters = self.to_device(scorer.parameters)
-        return parameters[:, :-1] @ X.T + parameters[:, -1:]
+    def sweep(self, loss: Loss, scorer: Scorer) -> np.ndarray:
+        """The weighted sums of the loss's gradient, flattened, then the `TALLIES`."""
+        raise NotImplementedError
+
+    def moments(self, weight: Array) -> Moments:
+        """The columns' means and variances under these weights."""
+        raise NotImplementedError
+
+    def distances(self, center: Any, precision: np.ndarray) -> Array:
+        """Each row's squared distance from the centre, with the columns weighted by ``precision``."""
+        raise NotImplementedError
+
+    def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
+        """``[row - center, 1] * scale`` for the chosen rows."""
+        raise NotImplementedError
+
+    def host_rows(self, rows: np.ndarray) -> np.ndarray:
+        return self.X[rows]
+
+    def size(self) -> int:
+        return self.n_rows * self.n_columns
+
+    def gather_values(self) -> int:
+        """How many values of chosen rows to copy at a time."""
+        return 2**17
+
+    def to_device(self, array: np.ndarray) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> Any:
+        return array
+
+    def stack(self, rows: list[Array]) -> Array:
+        return np.array(rows) if len(rows) > 1 else rows[0][None]
+
+    # What they share.
 
     def _keep(self, scorer: Scorer, scores: Array) -> None:
         """Keeps the scores for `curvatures`. A row of no weight scores 0, so it cannot overflow the loss."""
         self._scored = scorer, scores if self.weight is None else where(self.weight > 0.0, scores, 0.0)
 
-    def sweep(self, loss: Loss, scorer: Scorer) -> np.ndarray:
-        """The weighted sums of the loss's gradient, flattened, then the `TALLIES`."""
-        xp, X = self.xp, self.centered(scorer.center)
-        self._keep(scorer, self._multiply(X, scorer))
-        terms = self._terms(loss, self._scored[1])
-        outputs, totals = len(scorer.parameters), self.to_host(xp.sum(terms, axis=1))
-        sums = np.zeros(scorer.parameters.size + TALLIES)
-        gradient = sums[:-TALLIES].reshape(outputs, -1)
-        gradient[:, :-1], gradient[:, -1] = self.to_host(terms[:outputs, :] @ X), totals[:outputs]
-        sums[-TALLIES:][: len(totals) - outputs] = totals[outputs:]
-        return sums
-
-    def _terms(self, loss: Loss, table: Array) -> Array:
-        """Weighted, for each row of data: the slope for each score, the loss, and the loss's tallies."""
-        scores = self._unstack(table)
+    def _terms(self, loss: Loss, table: Array) -> list[Array]:
+        """For each row of data: the slope for each score, the loss, and the loss's tallies."""
+        scores = _unstack(table)
         slopes = list(scores)
         value = loss.apply(self.target, scores, slopes)
         tallies = loss.tally(self.target, scores, slopes)
-        terms = self.xp.stack([*slopes, value, *(tally for tally in tallies if not isinstance(tally, float))])
-        return terms if self.weight is None else terms * self.weight
-
-    def moments(self, weight: Array) -> Moments:
-        """The columns' means and variances under these weights."""
-        return self._moments(self.centered(None), weight)
+        return [*slopes, value, *[tally for tally in tallies if not isinstance(tally, float)]]
 
     def _moments(self, values: Array, weight: Array) -> Moments:
         # Sums about one of the rows are exactly zero for a constant column, and keep a timestamp's digits.
         shift = values[self.heaviest(weight), ...]
         values = values - shift
+        total = float(self.n_rows if weight is None else self.xp.sum(weight))
         weight = self.xp.ones_like(self.target) if weight is None else weight
         sums, squares = self.to_host(weight @ values), self.to_host(weight @ (values * values))
-        return Moments.about(self.to_host(shift), float(self.xp.sum(weight)), sums, squares)
+        return Moments.about(self.to_host(shift), total, sums, squares)
 
-    def distances(self, center: Any, precision: np.ndarray) -> Array:
-        """Each row's squared distance from the centre, with the columns weighted by ``precision``."""
-        X = self.centered(center)
-        return (X * X) @ self.to_device(precision)
+    def heaviest(self, weight: Array) -> int:
+        return 0 if weight is None else int(self.xp.argmax(weight))
 
     def outer_products(self, rows: Array, weight: Array, center: Any, basis: Any) -> np.ndarray:
         """The weighted sum of the outer products of ``[row - center, 1] @ basis``.
@@ -126,25 +137,14 @@ class Block:
         for start in range(0, rows.shape[0], step):
             stop = min(start + step, rows.shape[0])
             copies = [
-                self.scaled_rows(rows[start:stop], root[start:stop], center) for root in self._unstack(roots)
+                self.scaled_rows(rows[start:stop], root[start:stop], center) for root in _unstack(roots)
             ]
             copies = copies if basis is None else [copy @ self.to_device(basis) for copy in copies]
             tile = copies[0] if len(copies) == 1 else xp.concat(copies, axis=1)
             total += tile.T @ tile
         return self.to_host(total)
 
-    def gather_values(self) -> int:
-        """How many values of chosen rows to copy at a time."""
-        return _GATHER_VALUES
-
-    def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
-        """``[row - center, 1] * scale`` for the chosen rows."""
-        return self.xp.concat([self.centered(center, rows) * scale[:, None], scale[:, None]], axis=1)
-
-    def size(self) -> int:
-        return self.n_rows * self.n_columns
-
-    # Statistics built on those.
+    # The other operations of `Rows.total`.
 
     def census(self) -> Census:
         target = self._moments(self.target, self.weight)
@@ -167,9 +167,7 @@ class Block:
             refuse_non_finite(self.X)
         if self.n_columns > 4096:
             return columns
-        few = self.to_host(
-            self.centered(None, self.xp.arange(11, device=self.target.device) * self.n_rows // 11)
-        )
+        few = self.host_rows(np.arange(0, 11 * self.n_rows, self.n_rows) // 11).astype(np.float64)
         return Moments(columns.weight, columns.mean, columns.variance, np.sort(few, axis=0)[2::3])
 
     def diagonal(self, request: Curvature, output: int) -> Moments:
@@ -183,7 +181,7 @@ class Block:
             self._leverages(center, precision)
         together = self._sample(xp.sum(curvatures, axis=0), share) if joint else None
         grams = []
-        for curvature in self._unstack(curvatures):
+        for curvature in _unstack(curvatures):
             rows, repeats = together or self._sample(curvature, share)
             grams.append(
                 self.outer_products(rows, (xp.take(curvature, rows) * repeats)[None, :], center, basis)
@@ -194,9 +192,9 @@ class Block:
         width = len(grams[0])
         hessian = np.zeros((len(grams) * width,) * 2)
         if isinstance(request.loss, Softmax):
-            chances = request.loss.predict(self._unstack(xp.take(self._scored[1], rows, axis=1)))
+            chances = request.loss.predict(_unstack(xp.take(self._scored[1], rows, axis=1)))
             weight = repeats if self.weight is None else repeats * xp.take(self.weight, rows)
-            hessian -= self.outer_products(rows, xp.stack(chances) ** 2 * weight, center, basis)
+            hessian -= self.outer_products(rows, self.stack(chances) ** 2 * weight, center, basis)
         for k, gram in enumerate(grams):
             hessian[k * width : (k + 1) * width, k * width : (k + 1) * width] = gram
         return hessian[None]
@@ -225,7 +223,7 @@ class Block:
         if not xp.any(matters):
             return 0
         before = self.curvatures(request)
-        after = xp.stack(loss.curvatures(self.target, self._unstack(self._scored[1] + self.scores(step))))
+        after = self.stack(loss.curvatures(self.target, _unstack(self._scored[1] + self.scores(step))))
         after = after if self.weight is None else after * self.weight
         return int(xp.count_nonzero(matters & (after < 0.6 * before) & (before > negligible)))
 
@@ -240,12 +238,12 @@ class Block:
         """The weighted second derivative of each row's loss with respect to each score."""
         if self._scored[0] is not request.scorer:
             self._keep(request.scorer, self.scores(request.scorer))
-        loss, scores = request.loss, self._unstack(self._scored[1])
-        curvatures = self.xp.stack(loss.curvatures(self.target, scores))
+        loss, scores = request.loss, _unstack(self._scored[1])
+        curvatures = self.stack(loss.curvatures(self.target, scores))
         if request.damping:
             slopes = list(scores)
             value = loss.apply(self.target, scores, slopes)
-            parabola = self.xp.stack(slopes) ** 2 / (2.0 * value + 1e-300)
+            parabola = self.stack(slopes) ** 2 / (2.0 * value + 1e-300)
             curvatures = where(curvatures > 0.0, curvatures, request.damping * parabola)
         return curvatures if self.weight is None else curvatures * self.weight
 
@@ -263,17 +261,3 @@ class Block:
             chance = minimum(chance * (share * self.n_rows / (float(xp.sum(chance)) or 1.0)), 1.0)
         rows = xp.nonzero(_draws(xp.astype(rows, xp.float64)) < chance)[0]
         return rows, 1.0 / xp.take(chance, rows)
-
-    # Moving between libraries.
-
-    def heaviest(self, weight: Array) -> int:
-        return 0 if weight is None else int(self.xp.argmax(weight))
-
-    def _unstack(self, matrix: Array) -> list[Array]:
-        return [matrix[k, ...] for k in range(matrix.shape[0])]
-
-    def to_device(self, array: np.ndarray) -> Array:
-        return array
-
-    def to_host(self, array: Array) -> Any:
-        return array

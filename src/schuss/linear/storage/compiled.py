@@ -130,6 +130,13 @@ class CompiledBlock(Block):
         _measure(self.layout, self._stored_center(center), precision, distances)
         return distances
 
+    def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
+        tile = np.empty((len(rows), self.n_columns + 1))
+        np.subtract(self.host_rows(rows), np.float64(0.0) if center is None else center, out=tile[:, :-1])
+        tile[:, -1] = 1.0
+        tile *= scale[:, None]
+        return tile
+
 
 class DenseBlock(CompiledBlock):
     def __init__(self, X: Any, first: int, last: int, target: Array, weight: Any) -> None:
@@ -141,13 +148,6 @@ class DenseBlock(CompiledBlock):
 
     def moments(self, weight: Any) -> Moments:
         return self._moments_about(self.X[self.heaviest(weight)].astype(np.float64), weight)
-
-    def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
-        tile = np.empty((len(rows), self.n_columns + 1))
-        np.subtract(self.X[rows], self._stored_center(center), out=tile[:, :-1])
-        tile[:, -1] = 1.0
-        tile *= scale[:, None]
-        return tile
 
 
 class SparseBlock(CompiledBlock):
@@ -197,11 +197,12 @@ class SparseBlock(CompiledBlock):
         if not (rough.variance < 1e-6 * rough.mean**2).any():
             return rough
         return self._moments_about(
-            self._stored_center(self.X[[self.heaviest(weight)]].toarray()[0].astype(np.float64)), weight
+            self._stored_center(self.host_rows(np.array([self.heaviest(weight)]))[0].astype(np.float64)),
+            weight,
         )
 
-    def centered(self, center: Any, rows: Any = None) -> Array:
-        return self.X[rows].toarray() - (np.float64(0.0) if center is None else center)
+    def host_rows(self, rows: Array) -> Array:
+        return self.X[rows].toarray()
 
     def outer_products(self, rows: Array, weight: Array, center: Any, basis: Any) -> Array:
         if center is not None or basis is not None or len(weight) > 1 or 8 * self.size() > super().size():

@@ -59,7 +59,8 @@ class DeviceBlock(Block):
     def sweep(self, loss: Loss, scorer: Scorer) -> np.ndarray:
         xp, outputs = self.xp, len(scorer.parameters)
         self._keep(scorer, self.scores(scorer))
-        terms = self._terms(loss, self._scored[1])
+        terms = xp.stack(self._terms(loss, self._scored[1]))
+        terms = terms if self.weight is None else terms * self.weight
         totals = xp.sum(terms, axis=1)
         products = sum(terms[:outputs, rows] @ tile for rows, tile in self._tiles(scorer.center))
         gradient = xp.reshape(xp.concat([products, totals[:outputs, None]], axis=1), (-1,))
@@ -79,6 +80,20 @@ class DeviceBlock(Block):
     def distances(self, center: Any, precision: np.ndarray) -> Array:
         weights = self.to_device(precision)
         return self.xp.concat([(tile * tile) @ weights for _, tile in self._tiles(center)])
+
+    def _take(self, rows: Array) -> Array:
+        return self.xp.astype(self.xp.take(self.X, rows, axis=0), self.xp.float64)
+
+    def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
+        X = self._take(rows)
+        X = X if center is None else X - self.to_device(center)
+        return self.xp.concat([X * scale[:, None], scale[:, None]], axis=1)
+
+    def host_rows(self, rows: np.ndarray) -> np.ndarray:
+        return self.to_host(self._take(self.to_device(rows)))
+
+    def stack(self, rows: list[Array]) -> Array:
+        return self.xp.stack(rows)
 
     def class_totals(self, n_classes: int) -> np.ndarray:
         xp = self.xp

@@ -9,93 +9,140 @@ from typing import Any
 
 import numpy as np
 
-from schuss.jit import Struct, inline, prefetch, unsigned
+from schuss.jit import LANES, Struct, add_to, inline, load, prefetch, spread, sum_lanes, unsigned
 
 Array = np.ndarray
 
 
 class RowMajor(Struct):
-    """A dense matrix whose rows are contiguous. Four rows at a time share each load of the model."""
+    """A dense matrix whose rows are contiguous, read in runs of eight columns.
+
+    Each half of a tile's work prefetches half of the next tile, so that memory is never idle.
+    """
 
     values: Array
 
     def tile_rows(self) -> int:
-        return max(4, min(256, 1024 // self.values.shape[1] // 4 * 4))
+        return max(8, min(256, TILE // self.values.shape[1] // 4 * 4))
 
     def multiply(self, start: int, center: Array, coef: Array, offset: float, scores: Array) -> None:
-        """Sets each score to ``offset + (row - center) @ coef``."""
-        X, whole = self.values[start:], len(scores) // 4 * 4
-        for i in range(0, whole, 4):
-            first, second, third, fourth = X[i], X[i + 1], X[i + 2], X[i + 3]
-            a = b = c = d = 0.0
-            for j in range(len(coef)):
-                a += (first[j] - center[j]) * coef[j]
-                b += (second[j] - center[j]) * coef[j]
-                c += (third[j] - center[j]) * coef[j]
-                d += (fourth[j] - center[j]) * coef[j]
-            scores[i], scores[i + 1], scores[i + 2], scores[i + 3] = a, b, c, d
-        for i in range(whole, len(scores)):
-            a = 0.0
-            for j in range(len(coef)):
-                a += (X[i, j] - center[j]) * coef[j]
-            scores[i] = a
-        for i in range(len(scores)):
-            scores[i] += offset
+        """Sets each score to ``offset + (row - center) @ coef``. Four rows share each load of the model."""
+        X, width, last = self.values[start:], len(coef), len(scores) - 1
+        ahead = len(scores) * width
+        for i in range(0, len(scores), 4):
+            second, third, fourth = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            rows = X[unsigned(i)], X[unsigned(second)], X[unsigned(third)], X[unsigned(fourth)]
+            sums = (spread(0.0), spread(0.0), spread(0.0), spread(0.0))
+            for j in range(0, width - LANES + 1, LANES):
+                prefetch(X, ahead + 2 * j)
+                prefetch(X, ahead + 2 * j + LANES)
+                sums = _add_products(sums, rows, center, coef, j, LANES)
+            if width % LANES:
+                prefetch(X, ahead + 2 * width - LANES)
+                prefetch(X, ahead + 2 * width - 2 * LANES)
+                sums = _add_products(sums, rows, center, coef, width - width % LANES, width % LANES)
+            ahead += 2 * width
+            scores[unsigned(i)], scores[unsigned(second)] = (
+                sum_lanes(sums[0]) + offset,
+                sum_lanes(sums[1]) + offset,
+            )
+            scores[unsigned(third)], scores[unsigned(fourth)] = (
+                sum_lanes(sums[2]) + offset,
+                sum_lanes(sums[3]) + offset,
+            )
 
     def accumulate(self, start: int, center: Array, slopes: Array, gradient: Array) -> None:
         """Adds ``slope * (row - center)`` to the gradient, for each row."""
-        X, whole, width = self.values[start:], len(slopes) // 4 * 4, len(gradient)
-        for i in range(0, whole, 4):
-            ahead = (i + len(slopes)) * width
-            for offset in range(ahead, ahead + 4 * width, 64 // X.itemsize):
-                prefetch(X, offset)
-            first, second, third, fourth = X[i], X[i + 1], X[i + 2], X[i + 3]
-            a, b, c, d = slopes[i], slopes[i + 1], slopes[i + 2], slopes[i + 3]
-            for j in range(width):
-                mid = center[j]
-                gradient[j] += (
-                    a * (first[j] - mid)
-                    + b * (second[j] - mid)
-                    + c * (third[j] - mid)
-                    + d * (fourth[j] - mid)
-                )
-        for i in range(whole, len(slopes)):
-            for j in range(width):
-                gradient[j] += slopes[i] * (X[i, j] - center[j])
+        X, width, rows = self.values[start:], len(gradient), len(slopes)
+        ahead = 3 * rows * width // 2
+        for j in range(0, width - LANES + 1, LANES):
+            _add_columns(X, center, slopes, gradient, j, LANES, ahead + j * rows // 2)
+        if width % LANES:
+            j = width - width % LANES
+            _add_columns(X, center, slopes, gradient, j, width % LANES, ahead + j * rows // 2)
 
     def add_moments(self, shift: Array, weight: Any, sums: Array, squares: Array) -> None:
         """Adds each row less ``shift``, weighted, to ``sums``, and its square to ``squares``."""
-        X, whole = self.values, len(self.values) // 4 * 4
-        for i in range(0, whole, 4):
-            first, second, third, fourth = X[i], X[i + 1], X[i + 2], X[i + 3]
-            p, q, r, s = (
-                weight_at(weight, i),
-                weight_at(weight, i + 1),
-                weight_at(weight, i + 2),
-                weight_at(weight, i + 3),
-            )
-            for j in range(len(sums)):
-                a, b, c, d = (
-                    first[j] - shift[j],
-                    second[j] - shift[j],
-                    third[j] - shift[j],
-                    fourth[j] - shift[j],
+        width, tile = len(sums), self.tile_rows()
+        for start in range(0, len(self.values), tile):
+            for j in range(0, width - LANES + 1, LANES):
+                _add_moments(self.values, start, tile, shift, weight, sums, squares, j, LANES)
+            if width % LANES:
+                _add_moments(
+                    self.values,
+                    start,
+                    tile,
+                    shift,
+                    weight,
+                    sums,
+                    squares,
+                    width - width % LANES,
+                    width % LANES,
                 )
-                sums[j] += p * a + q * b + r * c + s * d
-                squares[j] += p * a * a + q * b * b + r * c * c + s * d * d
-        for i in range(whole, len(X)):
-            for j in range(len(sums)):
-                a = X[i, j] - shift[j]
-                sums[j] += weight_at(weight, i) * a
-                squares[j] += weight_at(weight, i) * a * a
 
     def measure(self, center: Array, precision: Array, distances: Array) -> None:
         """Sets each distance to ``(row - center)**2 @ precision``."""
+        width = len(precision)
         for i in range(len(distances)):
-            row, total = self.values[i], 0.0
-            for j in range(len(precision)):
-                total += (row[j] - center[j]) ** 2 * precision[j]
-            distances[i] = total
+            row, sums = self.values[unsigned(i)], spread(0.0)
+            for j in range(0, width, LANES):
+                prefetch(row, j + 256)
+                count = min(LANES, width - j)
+                apart = load(row, j, count) - load(center, j, count)
+                sums += apart * apart * load(precision, j, count)
+            distances[i] = sum_lanes(sums)
+
+
+TILE = int(__import__("os").environ.get("TILE", 1024))
+
+
+@inline
+def _add_products(sums: Any, rows: Any, center: Array, coef: Array, j: int, count: int) -> Any:
+    middle, factor = load(center, j, count), load(coef, j, count)
+    return (
+        sums[0] + (load(rows[0], j, count) - middle) * factor,
+        sums[1] + (load(rows[1], j, count) - middle) * factor,
+        sums[2] + (load(rows[2], j, count) - middle) * factor,
+        sums[3] + (load(rows[3], j, count) - middle) * factor,
+    )
+
+
+@inline
+def _add_columns(
+    X: Array, center: Array, slopes: Array, gradient: Array, j: int, count: int, ahead: int
+) -> None:
+    middle, even, odd, last = load(center, j, count), spread(0.0), spread(0.0), unsigned(len(slopes) - 1)
+    for pair in range(len(slopes) // 2):
+        prefetch(X, ahead + pair * LANES)
+        even += (load(X[unsigned(2 * pair)], j, count) - middle) * slopes[unsigned(2 * pair)]
+        odd += (load(X[unsigned(2 * pair + 1)], j, count) - middle) * slopes[unsigned(2 * pair + 1)]
+    if len(slopes) % 2:
+        even += (load(X[last], j, count) - middle) * slopes[last]
+    add_to(gradient, j, count, even + odd)
+
+
+@inline
+def _add_moments(
+    X: Array,
+    start: int,
+    tile: int,
+    shift: Array,
+    weight: Any,
+    sums: Array,
+    squares: Array,
+    j: int,
+    count: int,
+) -> None:
+    middle, first, second = load(shift, j, count), spread(0.0), spread(0.0)
+    ahead = (start + tile) * len(sums) + j * tile
+    for i in range(min(tile, len(X) - start)):
+        prefetch(X, ahead + i * LANES)
+        apart = load(X[unsigned(start + i)], j, count) - middle
+        weighted = apart * weight_at(weight, unsigned(start + i))
+        first += weighted
+        second += weighted * apart
+    add_to(sums, j, count, first)
+    add_to(squares, j, count, second)
 
 
 class ColumnMajor(Struct):

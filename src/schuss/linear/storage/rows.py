@@ -13,6 +13,7 @@ from schuss.linear.storage import door
 from schuss.linear.storage.block import Block
 from schuss.linear.storage.compiled import DenseBlock, SparseBlock
 from schuss.linear.storage.device import DeviceBlock
+from schuss.linear.storage.small import SmallBlock
 from schuss.linear.storage.survey import Census, Moments
 from schuss.threads import in_order, thread_count
 
@@ -60,7 +61,7 @@ class InMemory(Rows):
         self.sparse = door.is_sparse(X)
         self.on_device = not (self.sparse or isinstance(X, np.ndarray))
         if self.on_device or (not self.sparse and X.size <= SMALL):
-            self.blocks = [(DeviceBlock if self.on_device else Block)(X, target, weight)]
+            self.blocks = [(DeviceBlock if self.on_device else SmallBlock)(X, target, weight)]
             return
         kind = SparseBlock if self.sparse else DenseBlock
         self.blocks = [
