@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -142,3 +143,36 @@ def test_standard_input_and_light_imports():
         [sys.executable, "-c", script], input=b"x,y\n1,3\n2,5\n4,9\n", capture_output=True, check=True
     )
     assert json.loads(done.stdout.splitlines()[-1])["coefficients"] == pytest.approx({"x": 2})
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_no_files(run, monkeypatch, ending):
+    run("fit", PENGUINS, "--target", "species", "--output", "m.json")
+    monkeypatch.setattr("schuss.progress.Progress.update", lambda *_: signal.raise_signal(ending))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        status = main(["predict", "m.json", str(PENGUINS), "--output", "p.csv"])
+    except SystemExit as exit:
+        status = exit.code
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert (status, [path.name for path in Path().iterdir()]) == (128 + ending, ["m.json"])
+
+
+@pytest.mark.parametrize("damage", [{"fill": "1"}, {"kind": "other"}, {"name": "island"}, {"labels": []}])
+def test_a_damaged_encoding_is_named(run, damage):
+    run("fit", PENGUINS, "--target", "species", "--output", "m.json")
+    document = json.loads(Path("m.json").read_text())
+    document["encoding"]["columns"][1].update(damage)
+    assert "damaged" in run("predict", write(json.dumps(document), "m.json"), PENGUINS, status=1)
+
+
+def test_a_workbook_is_searched_for_its_table(run):
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("Data")
+    for row in (["Report"], ["x", "y"], [1.125, 3.25], ["2,5", 6], [4, 9]):
+        sheet.append(row)
+    book.save("t.xlsx")
+    assert run("fit", "t.xlsx", "--target", "y", "--json")["coefficients"] == pytest.approx({"x": 2})

@@ -1,5 +1,6 @@
 """The flags for reading a table, which ``fit`` and ``predict`` share."""
 
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,6 +40,8 @@ Memory = Annotated[
 def reading(missing: list[str] | None, separator: str | None, **flags: Any) -> "Reading":
     from schuss.tables.formats.source import Reading
 
+    # Importing Polars adds a second handler of Ctrl-C, and the second exception would cut the clean-up short.
+    signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT) or signal.default_int_handler)
     markers = tuple(marker.strip() for marker in missing or ())
     return Reading(markers, separator="\t" if separator in ("tab", r"\t") else separator, **flags)
 
