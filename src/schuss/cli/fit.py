@@ -135,7 +135,7 @@ def fit(
         model = fitting.fit(rows, options, data.target.classes)
         report.print_fit(model, options, data, json)
         if plot:
-            report.draw_fit(model, data, plot)
+            report.draw_fit(model, options, data, plot)
     if model.warning and model.n_iter != max_iter:
         note(f"Error: {model.warning}{' The model was not saved.' * bool(output)}")
         raise typer.Exit(1)

@@ -79,4 +79,4 @@ def figure(path: Path, size: tuple[float, float] = (6.4, 4.8)) -> Iterator[Any]:
     drawing = Figure(figsize=size, layout="constrained")
     yield drawing
     with atomic.replacing(path) as temporary:
-        drawing.savefig(temporary, dpi=150)
+        drawing.savefig(temporary, dpi=150, bbox_inches="tight")

@@ -78,7 +78,7 @@ def print_fit(model: LinearModel, options: Options, data: Dataset, json: bool) -
     )
 
 
-def draw_fit(model: LinearModel, data: Dataset, path: Path) -> None:
+def draw_fit(model: LinearModel, options: Options, data: Dataset, path: Path) -> None:
     """The fit, on the held-out rows if there are any, beside the loss curve. Streamed rows are sampled."""
     from schuss import plot
 
@@ -92,7 +92,7 @@ def draw_fit(model: LinearModel, data: Dataset, path: Path) -> None:
 
         X = sparse.vstack(matrices, "csr")
     y = np.concatenate(targets)
-    drawn = SimpleNamespace(loss_curve_=model.loss_curve, predict=model.predict)
+    drawn = SimpleNamespace(**vars(options), loss_curve_=model.loss_curve, predict=model.predict)
     if model.classes is not None:
         drawn.classes_ = model.classes
         X, y = X[y >= 0], model.classes[y[y >= 0].astype(int)]
