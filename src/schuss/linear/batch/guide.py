@@ -143,40 +143,42 @@ class Guide:
 
     def step(self, point: Point, noise: float, thorough: bool) -> Point | None:
         """The next point, or None if no lower one was found."""
-        objective, l1, direction = self.objective, self.objective.penalty.l1, self.direction(point)
-        proximal, lengths = isinstance(self.metric, Proximal), []
-        limits = None if proximal else objective.limits(point.x, self._steepest)
-        if limits is not None:
-            direction = direction * ~((point.x == 0) & (direction * self._steepest > 0) & objective.penalised)
+        direction, proximal = self.direction(point), isinstance(self.metric, Proximal)
+        flatness = 0.1 if thorough else 0.5 if self.objective.loss.scalar.piecewise else 0.9
+        found, lengths = self.search(point, direction, noise, flatness, stops_at_zero=not proximal)
+        if lengths:
+            self.count_passes(len(lengths), lengths[-1])
+        if found is not None:
+            self._last_step = found.x - point.x
+            self._learn(self._last_step, found.gradient - point.gradient)
+        return found
+
+    def search(
+        self, point: Point, direction: np.ndarray, noise: float, flatness: float, stops_at_zero: bool = True, tries: int = 40
+    ) -> tuple[Point | None, list[float]]:
+        """A lower point along the direction, if there is one, and the lengths that were tried."""
+        objective, l1, lengths, limits = self.objective, self.objective.penalty.l1, [], None
+        if l1 and stops_at_zero:
+            steepest = objective.steepest(point)
+            limits = objective.limits(point.x, steepest)
+            direction = direction * ~((point.x == 0) & (direction * steepest >= 0) & objective.penalised)
+
+        def slope(at: Point, moving: np.ndarray, side_at_zero: float) -> float:
+            if not l1:
+                return float(at.gradient.dot(moving))
+            side = np.where(at.x == 0, side_at_zero * np.sign(moving), np.sign(at.x)) * objective.penalised
+            return float((at.gradient + l1 * side).dot(moving))
 
         def probe(length: float) -> tuple[Point, float]:
             x = point.x + length * direction
             trial = objective.at(x if limits is None else np.clip(x, *limits))
             lengths.append(length)
-            if not l1:
-                return trial, float(trial.gradient @ direction)
-            moving = direction if limits is None else direction * (trial.x == x)
-            side = np.where(trial.x == 0, -np.sign(moving), np.sign(trial.x)) * objective.penalised
-            return trial, float((trial.gradient + l1 * side) @ moving)
+            return trial, slope(trial, direction if limits is None else direction * (trial.x == x), -1.0)
 
-        side = (
-            np.where(point.x == 0, np.sign(direction), np.sign(point.x)) * objective.penalised if l1 else 0.0
-        )
-        slope = float((point.gradient + l1 * side) @ direction)
-        if not slope < 0:
-            return None
-        found = search(
-            probe,
-            point.value,
-            slope,
-            noise=noise,
-            flatness=0.1 if thorough else 0.5 if objective.loss.scalar.piecewise else 0.9,
-        )
-        self.count_passes(len(lengths), lengths[-1])
-        if found is not None:
-            self._last_step = found.x - point.x
-            self._learn(self._last_step, found.gradient - point.gradient)
-        return found
+        first = slope(point, direction, 1.0)
+        if not -math.inf < first < 0:
+            return None, lengths
+        return search(probe, point.value, first, noise=noise, flatness=flatness, tries=tries), lengths
 
     def count_passes(self, passes: int, length: float = 1.0) -> None:
         """Notes what a step cost, and how much of the metric's own step it took."""

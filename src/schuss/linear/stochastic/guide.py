@@ -7,7 +7,6 @@ rate grows after an epoch whose whole move was taken, and falls after any other.
 
 import numpy as np
 
-from schuss.descent.line import search
 from schuss.descent.secant import SecantMemory
 from schuss.linear.batch.guide import Guide
 from schuss.linear.objective import Objective, Point
@@ -64,8 +63,9 @@ class EpochGuide(Guide):
 
         for _ in range(_TRIES):
             direction = -self._history.solve(steepest, opposite_of_move) * free
-            found, length, passes = self._search(point, steepest, direction, noise, thorough)
-            self.count_passes(passes + 4, length or 0.1)
+            found, lengths = self.search(point, direction, noise, 0.1 if thorough else 0.9, tries=12)
+            length = 0.0 if found is None else lengths[-1]
+            self.count_passes(len(lengths) + 4, length or 0.1)
             self._adapt(length)
             if found is not None:
                 self._history.add(found.x - point.x, (found.gradient - point.gradient) * free)
@@ -78,24 +78,3 @@ class EpochGuide(Guide):
         self._boldness = min(self._boldness * (1.3 if whole else 0.7 if length else 0.25), 1.0)
         self._boldness = max(self._boldness, 0.05 if length else 0.0)
         self._softening = min(max(self._softening * (0.3 if whole else 3.0), 1e-6), 1.0)
-
-    def _search(
-        self, point: Point, steepest: Array, direction: Array, noise: float, thorough: bool
-    ) -> tuple[Point | None, float, int]:
-        """The point reached, the share of the move that led there, and the passes made."""
-        objective, lengths = self.objective, []
-        limits = objective.limits(point.x, steepest)
-        if limits is not None:
-            direction = direction * ~((point.x == 0) & (direction * steepest >= 0) & objective.penalised)
-
-        def probe(length: float) -> tuple[Point, float]:
-            x = point.x + length * direction
-            trial = objective.at(x if limits is None else np.clip(x, *limits))
-            lengths.append(length)
-            return trial, float(objective.steepest(trial) @ (direction * (trial.x == x)))
-
-        slope = float(steepest @ direction)
-        if not -np.inf < slope < 0:
-            return None, 0.0, 0
-        found = search(probe, point.value, slope, noise=noise, flatness=0.1 if thorough else 0.9, tries=12)
-        return found, 0.0 if found is None else lengths[-1], len(lengths)
