@@ -39,6 +39,10 @@ def log1p(x: Value) -> Value:
     return namespace(x).log1p(x)
 
 
+def floor(x: Value) -> Value:
+    return namespace(x).floor(x)
+
+
 def where(condition: Value, yes: Value, no: Value) -> Value:
     """``yes`` where the condition holds, else ``no``. With arrays, one of the two must be an array."""
     return namespace(condition).where(condition, yes, no)

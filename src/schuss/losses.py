@@ -42,9 +42,9 @@ class Loss(Struct):
         slopes[0] = slope
         return value
 
-    def curvatures(self, target: Value, scores: Any) -> list[Value]:
-        """`curvature` for any number of scores a row."""
-        return [self.curvature(target, scores[0])]
+    def bend(self, target: Value, scores: Any, curvatures: Any) -> None:
+        """`curvature` for any number of scores a row: fills in ``curvatures``."""
+        curvatures[0] = self.curvature(target, scores[0])
 
     def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
         """Two more numbers to average over the rows, for a loss whose own setting is being tuned."""
@@ -149,14 +149,14 @@ class LogLoss(Loss):
     """Minus the log of the probability that the logistic function gives to the right class."""
 
     def evaluate(self, target: Value, score: Value) -> Pair:
-        sign = 2.0 * target - 1.0
-        margin = sign * score
-        odds = exp(-abs(margin))
-        return log1p(odds) - minimum(margin, 0.0), -sign * where(margin > 0.0, odds, 1.0) / (1.0 + odds)
+        sign = 1.0 - 2.0 * target
+        wrongness = sign * score
+        odds = exp(-abs(score))
+        return log1p(odds) + maximum(wrongness, 0.0), sign * where(wrongness < 0.0, odds, 1.0) / (1.0 + odds)
 
     def curvature(self, target: Value, score: Value) -> Value:
         odds = exp(-abs(score))
-        return odds / ((1.0 + odds) * (1.0 + odds))
+        return odds / (1.0 + odds) ** 2
 
     def link(self, mean: float) -> float:
         return math.log(max(mean, 1e-16) / max(1.0 - mean, 1e-16))
@@ -182,8 +182,10 @@ class Softmax(Loss):
             slopes[k] = slopes[k] * share - is_class(target, k)
         return log(total) + (top - own)
 
-    def curvatures(self, target: Value, scores: Any) -> list[Value]:
-        return [chance * (1.0 - chance) for chance in self.predict(scores)]
+    def bend(self, target: Value, scores: Any, curvatures: Any) -> None:
+        self.apply(0.0 * target - 1.0, scores, curvatures)
+        for k in range(len(scores)):
+            curvatures[k] = curvatures[k] * (1.0 - curvatures[k])
 
     def link(self, mean: float) -> float:
         return 0.0
@@ -283,8 +285,9 @@ class OneVersusRest(Loss):
             total, slopes[k] = total + value, slope
         return total
 
-    def curvatures(self, target: Value, scores: Any) -> list[Value]:
-        return [self.each.curvature(is_class(target, k), score) for k, score in enumerate(scores)]
+    def bend(self, target: Value, scores: Any, curvatures: Any) -> None:
+        for k in range(len(scores)):
+            curvatures[k] = self.each.curvature(is_class(target, k), scores[k])
 
     def tally(self, target: Value, scores: Any, slopes: Any) -> tuple[Value, Value, Value]:
         squares = first = second = 0.0 * target

@@ -100,6 +100,11 @@ def _sqrt(x: Any) -> Any:
     return math.sqrt(x)
 
 
+@_compiles(elementwise.floor)
+def _floor(x: Any) -> Any:
+    return np.floor(x)
+
+
 @_compiles(elementwise.exp)
 def _exp(x: Any) -> Any:
     # x = k ln 2 + rest. Results below the smallest normal number become 0.

@@ -1,5 +1,6 @@
 """One fit: following a descent, and saying how it ended."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -24,7 +25,8 @@ def fit(rows: Rows, options: Options, classes: np.ndarray | None = None, start: 
             "batch_size needs the rows in main memory. Streamed files, Dask and GPUs are fitted by batch"
             " descent: leave batch_size unset"
         )
-    with serial_blas, np.errstate(all="ignore"):
+    too_small_for_threads = rows.n_rows * rows.n_columns <= 4096
+    with contextlib.nullcontext() if too_small_for_threads else serial_blas, np.errstate(all="ignore"):
         held_out = None
         if options.early_stopping:
             rows, held_out = hold_out(rows, options)

@@ -42,11 +42,11 @@ class Objective:
     fit_intercept: bool = True
     center: Any = None
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, int]:
         return self.outputs, self.rows.n_columns + 1
 
-    @property
+    @functools.cached_property
     def weight(self) -> float:
         return self.rows.census.target.weight
 
@@ -57,7 +57,7 @@ class Objective:
         loss, slope_square, *tallies = sums[-TALLIES:].tolist()
         gradient, coef = sums[:-TALLIES], scorer.parameters[:, :-1]
         if self.penalty.l2:
-            gradient.reshape(self.shape)[:, :-1] += self.penalty.l2 * coef
+            gradient += self._ridge * x
         if not self.fit_intercept:
             gradient.reshape(self.shape)[:, -1] = 0.0
         penalty = self.penalty.value(coef)
@@ -78,6 +78,10 @@ class Objective:
             return None
         low, high = self.penalty.limits(x, steepest)
         return np.where(self.penalised, low, -np.inf), np.where(self.penalised, high, np.inf)
+
+    @functools.cached_property
+    def _ridge(self) -> np.ndarray:
+        return self.penalty.l2 * self.penalised
 
     @functools.cached_property
     def penalised(self) -> np.ndarray:
@@ -106,11 +110,11 @@ class Objective:
         survey = self.rows.survey
         square = survey.mean**2
         variance = survey.variance * (survey.variance > (2 * EPS) ** 2 * square)
-        return np.sqrt(np.append(variance, 1.0) if self.fit_intercept else np.append(variance + square, 0.0))
+        return np.sqrt(np.concatenate([variance, [1.0]] if self.fit_intercept else [variance + square, [0.0]]))
 
     @functools.cached_property
     def inverse_scale(self) -> np.ndarray:
-        return np.divide(1.0, self.scale, out=np.zeros_like(self.scale), where=self.scale > 0)
+        return (self.scale > 0) / np.maximum(self.scale, 1e-300)
 
     def pack(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         """``x`` for a model in the user's units."""
@@ -135,7 +139,7 @@ class Objective:
 
     def score_size(self, point: Point) -> float:
         """About how large the terms are that make up a score."""
-        return float((np.abs(point.scorer.parameters) @ self._felt_scale).max())
+        return max(abs(point.scorer.parameters).dot(self._felt_scale).tolist())
 
     @functools.cached_property
     def _felt_scale(self) -> np.ndarray:

@@ -33,13 +33,19 @@ class Diagonal(Metric):
         if not (l2 or objective.penalty.l1):
             variance = plain  # steps then keep to the models of least standardised norm
         self._curvature = self._level_curvature * (variance + 1e-6 * plain)
-        self._inverse = np.divide(
-            1.0, self._curvature + l2, out=np.zeros_like(self._curvature), where=plain > 0
-        )
+        live, stiffness = plain > 0, self._curvature + l2
+        wide = l2 and objective.rows.n_rows < len(plain) and not objective.rows.sparse
+        if wide and stiffness.max() < 100 * stiffness.min(initial=np.inf, where=live):
+            # Alike columns treated alike keep the steps in the rows' span, out of the many flat directions.
+            stiffness = stiffness.mean(axis=1, keepdims=True)
+        self._inverse = live / (stiffness + 1e-300)
+        self._loosest = live / (l2 + _LEAST_EIGENVALUE * self._curvature + 1e-300)
 
     def _apart(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients' gradient when the intercept follows them, and the intercept's own."""
-        return gradient[:, :-1] - gradient[:, -1:] * self._mean, gradient[:, -1:]
+        coef = self._mean * -gradient[:, -1:]
+        coef += gradient[:, :-1]
+        return coef, gradient[:, -1:]
 
     def divide(self, gradient: np.ndarray, free: np.ndarray | None = None) -> np.ndarray:
         """With ``free``, only those parameters move."""
@@ -67,12 +73,12 @@ class Diagonal(Metric):
 
     def gap(self, point: Point, decrement: float) -> float:
         """The most that the value could fall if the penalty were the only curvature there is."""
-        l1, l2 = self.objective.penalty.l1, self.objective.penalty.l2
+        l1 = self.objective.penalty.l1
         gradient, level = self._apart(point.gradient.reshape(self.objective.shape))
-        inverse = (self._inverse > 0) / (l2 + _LEAST_EIGENVALUE * self._curvature + 1e-300)
+        inverse = self._loosest
         of_intercept = float(np.sum(level**2 / self._level_curvature))
         if not l1:
-            return of_intercept + 0.5 * float(np.vdot(gradient * inverse, gradient))
+            return of_intercept + 0.5 * float(np.einsum("kj,kj,kj", gradient, gradient, inverse))
         coef = point.scorer.parameters[:, :-1]
         step = shrink(coef - gradient * inverse, l1 * inverse) - coef
         by_curvature = -np.sum(

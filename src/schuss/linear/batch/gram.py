@@ -1,5 +1,7 @@
 """The metric for tall data: the curvature-weighted covariance of a sample of the rows."""
 
+import math
+
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
@@ -32,13 +34,15 @@ class Gram(Metric):
         self._row_cost = width * (width / 30 + 3.0)
         if rows.sparse and not joint:
             self._row_cost = min(self._row_cost, 50 + 1.5 * (rows.census.values / rows.n_rows) ** 2)
-        affordable = self._pass / self._row_cost / self._count
-        everything = rows.n_rows < (4 if objective.loss.quadratic else 1.5) * affordable
-        self._sample = (
-            rows.n_rows
-            if everything
-            else max(8.0 * width, affordable / 2, min(30.0 * width, 2 * affordable), 2000.0)
-        )
+        # A sample of m rows leaves about width / m of the gap after each step. Weigh that against its cost.
+        per_row = (1 if objective.loss.quadratic else 3) * self._count * self._row_cost / self._pass
+        self._sample, least = float(rows.n_rows), rows.n_rows * per_row + 1
+        for ratio in (8, 12, 20, 40, 80, 160, 320):
+            size = max(ratio * width, 2000.0)
+            if size > rows.n_rows:
+                break
+            if (cost := size * per_row + 16 / math.log(ratio)) < least:
+                self._sample, least = size, cost
 
     @property
     def _share(self) -> float:
@@ -55,25 +59,19 @@ class Gram(Metric):
 
     def hessians(self, request: Curvature) -> np.ndarray:
         """The Hessians, penalty included, in the basis if there is one and else in standardised units."""
-        objective, inverse_scale = self.objective, self.objective.inverse_scale
-        vectors = self._basis and self._basis.vectors
-        hessians = objective.rows.total(
-            "gram", request, inverse_scale[:-1] ** 2, self._share, vectors, self._joint
-        )
-        self.exact = self._share == 1 and self._joint == self._coupled
+        if self._first:
+            self._prepare()
+        objective, share, vectors = self.objective, self._share, self._basis and self._basis.vectors
+        hessians = objective.rows.total("gram", request, self._precision, share, vectors, self._joint)
+        self.exact = share == 1 and self._joint == self._coupled
+        hessians *= self._factors if vectors is None else 1 / objective.weight
+        diagonals = hessians.reshape(len(hessians), -1)[:, :: hessians.shape[1] + 1]
+        self._curvature = float(diagonals.sum()) / diagonals.size or 1.0
+        if np.count_nonzero(diagonals) < diagonals.size:
+            diagonals[diagonals == 0] = 1e-15 * self._curvature
+        diagonals += 1e-32 * self._curvature + (self._ridge if vectors is None else 0.0)
         copies = objective.outputs if self._joint else 1
-        if vectors is None:
-            self._units = np.tile(inverse_scale, copies) if copies > 1 else inverse_scale
-            hessians *= self._units / objective.weight
-            hessians *= self._units[:, None]
-        else:
-            hessians /= objective.weight
-        diagonals = np.einsum("kii->ki", hessians)
-        self._curvature = float(diagonals.mean()) or 1.0
-        diagonals += np.where(diagonals > 0, 1e-32, 1e-15) * self._curvature
-        if vectors is None:
-            diagonals += objective.penalty.l2 * objective.penalised[: self._width] * self._units**2
-        elif objective.penalty.l2:
+        if vectors is not None and objective.penalty.l2:
             hessians += np.kron(np.eye(copies), objective.penalty.l2 * vectors[:-1].T @ vectors[:-1])
         if self._joint and self.shifts_freely:
             # No step goes where all classes move together, so any curvature there serves.
@@ -81,19 +79,29 @@ class Gram(Metric):
             blocks += np.einsum("kikj->ij", blocks)[None, :, None, :] / copies**2
         return hessians
 
+    def _prepare(self) -> None:
+        objective, inverse_scale = self.objective, self.objective.inverse_scale
+        self._first, self._precision = False, inverse_scale[:-1] ** 2
+        self._units = units = np.tile(inverse_scale, objective.outputs) if self._joint else inverse_scale
+        self._factors = units / objective.weight * units[:, None]
+        self._ridge = objective.penalty.l2 and objective.penalty.l2 * objective.penalised[: len(units)] * units**2
+
     def renew(self, request: Curvature) -> None:
-        whiteners, conditions = zip(*map(whiten, self.hessians(request)), strict=True)
-        first, self._first = self._first, False
-        if first and max(conditions) > 1e10:
+        first = self._first
+        whiteners = self.hessians(request)
+        condition = 0.0
+        for k, hessian in enumerate(whiteners):
+            whiteners[k], each = whiten(hessian)
+            condition = max(condition, each)
+        if first and condition > 1e10:
             self._basis = Basis(self.objective, self._share, self._curvature)
             self.renew(request)
         elif self._basis is None:
-            self.whiteners = np.array(whiteners) * self._units[:, None]
+            whiteners *= self._units[:, None]
+            self.whiteners = whiteners
         else:
-            vectors, width = self._basis.vectors, len(whiteners[0])
-            self.whiteners = (vectors @ np.reshape(whiteners, (-1, vectors.shape[1], width))).reshape(
-                self._count, -1, width
-            )
+            vectors, width = self._basis.vectors, whiteners.shape[1]
+            self.whiteners = (vectors @ whiteners.reshape(-1, vectors.shape[1], width)).reshape(self._count, -1, width)
 
     def admit(self, x: np.ndarray) -> np.ndarray:
         if self._basis is None or not (x * self.objective.penalised).any():
@@ -123,11 +131,12 @@ class Gram(Metric):
 def whiten(hessian: np.ndarray) -> tuple[np.ndarray, float]:
     """``W`` with ``W @ W.T`` the inverse of the matrix, and about its condition number once equilibrated."""
     units = hessian.diagonal() ** -0.5
-    equilibrated = hessian * units * units[:, None]
+    column = units[:, None]
+    equilibrated = hessian * units * column
     factor, failed = dpotrf(equilibrated.T)
     ridge = 1e-15
     while failed and ridge < 1e3:
         ridge *= 100
         factor, failed = dpotrf(equilibrated.T + ridge * np.eye(len(units)))
     inverse = dtrtri(factor, overwrite_c=True)[0]
-    return inverse * units[:, None], float(np.vdot(inverse.T, inverse.T))
+    return inverse * column, float(np.vdot(inverse.T, inverse.T))

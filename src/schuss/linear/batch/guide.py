@@ -42,6 +42,8 @@ class Guide:
         self.objective = objective
         self._reserve = best_metric(objective)
         self.metric: Metric = Diagonal(objective)
+        self._newton = False
+        """Whether the Hessian is so cheap that every step may as well have its own."""
         self._passes = self._since_renewal = 0
         self._consider_reserve(0 if self._reserve and self._reserve.rough else 25)
         size = math.prod(objective.shape)
@@ -65,7 +67,8 @@ class Guide:
     def renew(self, point: Point) -> None:
         self.metric.renew(Curvature(self.objective.loss, point.scorer, self._damping))
         self._renewed_at, self._since_renewal, self._stretch = point, 0, 1.0
-        self._renewed_damping = self._damping
+        self._renewed_damping, self._cost = self._damping, self.metric.cost()
+        self._newton = self.metric.exact and self._cost < 1.4
         if not self.metric.rough:
             self._memory.clear()
 
@@ -84,16 +87,16 @@ class Guide:
             self.renew(point)
         assert self._renewed_at is not None
         moved = 0.0 if quadratic else max(self._renewed_at.value - point.value, 0.0)
-        due = self._renewed_at is not point and self._since_renewal >= 0.7 * self.metric.cost()
-        if due and (moved > 0.003 * point.value or (self.metric.cost() < 1.5 and not quadratic)):
+        due = self._renewed_at is not point and self._since_renewal >= 0.7 * self._cost
+        if due and (moved > 0.003 * point.value or (self._newton and not quadratic)):
             self.renew(point)
         gap = self._measure(point)
         if self._renewed_at is point or self.metric.rough:
             return gap
         # Rows whose loss has since vanished still lend the metric curvature, and could hide this much.
         hidden = math.sqrt(0.1 * self._decrement * moved)
-        slow = self._ratio > 0.1 and gap > goal and not (quadratic and self.metric.exact)
-        if (due and slow) or (gap < goal and hidden > 10 * goal and self.metric.cost() < 3):
+        slow = self._ratio > (0.3 if quadratic else 0.05 * self._cost ** 0.5) and gap > goal and not (quadratic and self.metric.exact)
+        if (due and slow) or (gap < goal and hidden > 10 * goal and self._cost < 3):
             if self._ratio > 0.3 and moved < 0.003 * point.value:
                 self.metric.sharpen()
             self.renew(point)
@@ -107,8 +110,9 @@ class Guide:
         else:
             self._steepest = self.objective.steepest(point)
             self._free = ((point.x != 0) | (self._steepest != 0)) if self.objective.penalty.l1 else None
-            self._plain = self._precondition(self._steepest)
-            self._decrement = 0.5 * abs(float(self._steepest @ self._plain))
+            self._plain = None if self.metric.rough and len(self._memory) else self._precondition(self._steepest)
+            if self._plain is not None:
+                self._decrement = 0.5 * abs(float(self._steepest.dot(self._plain)))
         self._ratio = self._decrement / (before or 1.0)
         return self.metric.gap(point, self._decrement) * max(1.0, 1e3 * self._renewed_damping)
 
@@ -123,7 +127,7 @@ class Guide:
     def direction(self, point: Point) -> np.ndarray:
         if isinstance(self.metric, Proximal):
             return self._target - point.x
-        if not len(self._memory):
+        if self._plain is not None and not len(self._memory):
             return -self._plain
         direction = -self._memory.solve(self._steepest, lambda each: self._stretch * self._precondition(each))
         return direction if self._free is None else direction * self._free
@@ -192,9 +196,9 @@ class Guide:
     def _learn(self, step: np.ndarray, change: np.ndarray) -> None:
         if isinstance(self.metric, Proximal):
             self.metric.learn(step, change)
-        elif not (self.metric.exact and self.metric.cost() < 1.4):
+        elif not self._newton:
             change = change if self._free is None else change * self._free
             self._memory.add(step, change)
-            curvature, spread = float(step @ change), float(change @ self._precondition(change))
+            curvature, spread = float(step @ change), self.metric.square(change)
             if curvature > 0 and spread > 0:
                 self._stretch = curvature / spread

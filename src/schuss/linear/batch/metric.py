@@ -66,6 +66,10 @@ class Metric:
         solution = self.divide(self.level(gradient.reshape(self.objective.shape)))
         return self.level(solution).ravel()
 
+    def square(self, gradient: np.ndarray) -> float:
+        """The squared length of a gradient once whitened."""
+        return float(gradient @ self.solve(gradient))
+
     def level(self, parameters: np.ndarray) -> np.ndarray:
         """The parameters less any part that all classes share to no effect."""
         return parameters - parameters.mean(axis=0) if self.shifts_freely else parameters

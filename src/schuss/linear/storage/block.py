@@ -5,12 +5,13 @@ library's array operations. Results are small NumPy objects that add up over blo
 """
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from schuss.elementwise import minimum, namespace, where
-from schuss.jit import Struct
+from schuss.elementwise import Value, floor, minimum, namespace, where
+from schuss.jit import Struct, inline
 from schuss.linear.storage.door import refuse_non_finite
 from schuss.linear.storage.survey import Census, Moments
 from schuss.losses import Loss, Softmax
@@ -43,10 +44,26 @@ def _unstack(matrix: Array) -> list[Array]:
     return [matrix[k, ...] for k in range(matrix.shape[0])]
 
 
-def _draws(positions: Array) -> Array:
+@inline
+def damped(curvature: Value, damping: float, value: Value, slope: Value) -> Value:
+    return where(curvature > 0.0, curvature, damping * slope * slope / (2.0 * value + 1e-300))
+
+
+@inline
+def importance(curvature: Value, mean_curvature: float, leverage: Value) -> Value:
+    """About what a row adds to the Hessian.
+
+    Outliers and rare categories count even where they have little curvature, since nothing else tells of
+    their columns.
+    """
+    return (curvature + 0.5 * mean_curvature) * leverage
+
+
+@inline
+def draw(position: Value) -> Value:
     """Numbers spread evenly over [0, 1) by the golden ratio, which needs no seed and has no period."""
-    turns = positions * ((math.sqrt(5) - 1) / 2) + 0.5
-    return turns - namespace(turns).floor(turns)
+    turns = position * 0.6180339887498949 + 0.5
+    return turns - floor(turns)
 
 
 class Block:
@@ -132,8 +149,8 @@ class Block:
         With several rows of weights, each row of data is repeated side by side, once under each.
         """
         xp, width = self.xp, (self.n_columns + 1 if basis is None else basis.shape[1]) * weight.shape[0]
-        roots, total = xp.sqrt(weight), self.to_device(np.zeros((width, width)))
-        step = max(1024, self.gather_values() // width)
+        roots, total = xp.sqrt(weight), None
+        step = max(min(4 * width, self.n_rows // 8), 512, self.gather_values() // width)
         for start in range(0, rows.shape[0], step):
             stop = min(start + step, rows.shape[0])
             copies = [
@@ -141,8 +158,8 @@ class Block:
             ]
             copies = copies if basis is None else [copy @ self.to_device(basis) for copy in copies]
             tile = copies[0] if len(copies) == 1 else xp.concat(copies, axis=1)
-            total += tile.T @ tile
-        return self.to_host(total)
+            total = tile.T @ tile if total is None else operator.iadd(total, tile.T @ tile)
+        return np.zeros((width, width)) if total is None else self.to_host(total)
 
     # The other operations of `Rows.total`.
 
@@ -168,7 +185,8 @@ class Block:
         if self.n_columns > 4096:
             return columns
         few = self.host_rows(np.arange(0, 11 * self.n_rows, self.n_rows) // 11).astype(np.float64)
-        return Moments(columns.weight, columns.mean, columns.variance, np.sort(few, axis=0)[2::3])
+        few.sort(axis=0)
+        return Moments(columns.weight, columns.mean, columns.variance, few[2::3])
 
     def diagonal(self, request: Curvature, output: int) -> Moments:
         """The columns' moments, with each row weighted by its curvature for one score."""
@@ -187,7 +205,7 @@ class Block:
                 self.outer_products(rows, (xp.take(curvature, rows) * repeats)[None, :], center, basis)
             )
         if not together:
-            return np.stack(grams)
+            return np.array(grams) if len(grams) > 1 else grams[0][None]
         # Under softmax, the block for two different classes weighs each row by minus their probabilities.
         width = len(grams[0])
         hessian = np.zeros((len(grams) * width,) * 2)
@@ -203,7 +221,7 @@ class Block:
         """One score's Hessian for some uncentred columns and the intercept, as a sparse matrix."""
         from scipy import sparse
 
-        rows = np.flatnonzero(_draws(np.arange(float(self.n_rows))) < share)
+        rows = np.flatnonzero(draw(np.arange(float(self.n_rows))) < share)
         part = sparse.hstack(
             [sparse.csr_array(self.X[rows][:, columns]), sparse.csr_array(np.ones((len(rows), 1)))]
         )
@@ -223,8 +241,7 @@ class Block:
         if not xp.any(matters):
             return 0
         before = self.curvatures(request)
-        after = self.stack(loss.curvatures(self.target, _unstack(self._scored[1] + self.scores(step))))
-        after = after if self.weight is None else after * self.weight
+        after = self._bend(loss, self._scored[1] + self.scores(step), 0.0)
         return int(xp.count_nonzero(matters & (after < 0.6 * before) & (before > negligible)))
 
     def _leverages(self, center: Any, precision: np.ndarray) -> Array:
@@ -238,26 +255,24 @@ class Block:
         """The weighted second derivative of each row's loss with respect to each score."""
         if self._scored[0] is not request.scorer:
             self._keep(request.scorer, self.scores(request.scorer))
-        loss, scores = request.loss, _unstack(self._scored[1])
-        curvatures = self.stack(loss.curvatures(self.target, scores))
-        if request.damping:
-            slopes = list(scores)
+        return self._bend(request.loss, self._scored[1], request.damping)
+
+    def _bend(self, loss: Loss, table: Array, damping: float) -> Array:
+        scores = _unstack(table)
+        curvatures, slopes = list(scores), list(scores)
+        loss.bend(self.target, scores, curvatures)
+        if damping:
             value = loss.apply(self.target, scores, slopes)
-            parabola = self.stack(slopes) ** 2 / (2.0 * value + 1e-300)
-            curvatures = where(curvatures > 0.0, curvatures, request.damping * parabola)
-        return curvatures if self.weight is None else curvatures * self.weight
+            curvatures = [damped(each, damping, value, slope) for each, slope in zip(curvatures, slopes, strict=True)]
+        return self.stack(curvatures) if self.weight is None else self.stack(curvatures) * self.weight
 
     def _sample(self, curvature: Array, share: float) -> tuple[Array, Array]:
-        """Rows drawn in proportion to what they add to the Hessian, and how many rows each stands for.
-
-        Outliers and rare categories are always in, even where they have little curvature, since nothing else
-        tells of their columns.
-        """
+        """Rows drawn in proportion to their `importance`, and how many rows each stands for."""
         xp, rows = self.xp, self.xp.arange(self.n_rows, device=curvature.device)
         if share >= 1:
             return rows, xp.ones_like(curvature)
-        chance = (curvature + 0.5 * float(xp.mean(curvature))) * self._leverage
+        chance = importance(curvature, float(xp.mean(curvature)), self._leverage)
         for _ in range(2):  # the second round gives out what rows that are certain could not use
             chance = minimum(chance * (share * self.n_rows / (float(xp.sum(chance)) or 1.0)), 1.0)
-        rows = xp.nonzero(_draws(xp.astype(rows, xp.float64)) < chance)[0]
+        rows = xp.nonzero(draw(xp.astype(rows, xp.float64)) < chance)[0]
         return rows, 1.0 / xp.take(chance, rows)

@@ -86,7 +86,7 @@ class Part:
         self._swept: tuple[Any, Any] = None, None
 
     def total(self, operation: str, arguments: tuple[Any, ...]) -> Any:
-        with serial_blas:
+        with serial_blas, np.errstate(all="ignore"):
             return self.rows.total(operation, *map(self._recognised, arguments))
 
     def _recognised(self, argument: Any) -> Any:

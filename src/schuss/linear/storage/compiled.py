@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from schuss.elementwise import where
-from schuss.jit import kernel, unsigned
-from schuss.linear.storage.block import TALLIES, Block, Scorer
+from schuss.elementwise import minimum, where
+from schuss.jit import kernel, prefetch, unsigned
+from schuss.linear.storage.block import TALLIES, Block, Scorer, damped, draw, importance
 from schuss.linear.storage.layouts import ColumnMajor, Compressed, RowMajor, weight_at
 from schuss.linear.storage.survey import Moments
 from schuss.losses import Loss
@@ -87,6 +87,53 @@ def _add_outer_products(layout: Compressed, rows: Array, weight: Array, gram: Ar
                 gram[j, k] += weight[at] * value * other
 
 
+@kernel
+def _bend(loss: Loss, target: Array, weight: Any, scores: Array, damping: float, slopes: Array, curvatures: Array) -> None:
+    for i in range(len(target)):
+        loss.bend(target[i], scores[:, i], curvatures[:, i])
+    for start in range(0, len(target) if damping else 0, slopes.shape[1]):
+        count, values = min(slopes.shape[1], len(target) - start), slopes[-1]
+        for i in range(count):
+            values[i] = loss.apply(target[unsigned(start + i)], scores[:, unsigned(start + i)], slopes[:, i])
+        for k in range(len(scores)):
+            run = curvatures[k, start:]
+            for i in range(count):
+                run[i] = damped(run[i], damping, values[i], slopes[k, i])
+    for k in range(len(scores)):
+        for i in range(len(target)):
+            curvatures[k, i] *= weight_at(weight, i)
+
+
+@kernel
+def _sample(curvature: Array, leverage: Array, wanted: float, rows: Array, repeats: Array) -> int:
+    mean = whole = capped = 0.0
+    for i in range(len(curvature)):
+        mean += curvature[i] / len(curvature)
+    for i in range(len(curvature)):
+        whole += importance(curvature[i], mean, leverage[i])
+    for i in range(len(curvature)):
+        capped += minimum(importance(curvature[i], mean, leverage[i]) * (wanted / whole), 1.0)
+    count, factor = 0, wanted / whole * wanted / capped
+    for i in range(len(curvature)):
+        chance = importance(curvature[i], mean, leverage[i]) * factor
+        rows[unsigned(count)], repeats[unsigned(count)] = i, chance
+        count += draw(i) < chance
+    for i in range(count):
+        repeats[i] = 1.0 / minimum(repeats[i], 1.0)
+    return count
+
+
+@kernel
+def _gather(X: Array, rows: Array, center: Array, scale: Array, tile: Array) -> None:
+    for i in range(len(rows)):
+        for ahead in range(0, min(len(center), 128), 8):
+            prefetch(X[unsigned(rows[min(i + 4, len(rows) - 1)])], ahead)
+        row = X[unsigned(rows[i])]
+        for j in range(len(center)):
+            tile[i, j] = (row[j] - center[j]) * scale[i]
+        tile[i, -1] = scale[i]
+
+
 class CompiledBlock(Block):
     """Rows ``first`` to ``last`` of X, with no copy. ``target`` and ``weight`` cover only those rows."""
 
@@ -132,10 +179,21 @@ class CompiledBlock(Block):
 
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
         tile = np.empty((len(rows), self.n_columns + 1))
-        np.subtract(self.host_rows(rows), np.float64(0.0) if center is None else center, out=tile[:, :-1])
-        tile[:, -1] = 1.0
-        tile *= scale[:, None]
+        X, rows = (self.X, rows) if isinstance(self.X, np.ndarray) else (self.host_rows(rows), np.arange(len(rows)))
+        _gather(X, rows, np.zeros(self.n_columns) if center is None else center, scale, tile)
         return tile
+
+    def _bend(self, loss: Loss, table: Array, damping: float) -> Array:
+        curvatures = np.empty(table.shape)
+        _bend(loss, self.target, self.weight, table, damping, np.empty((len(table) + 1, 256)), curvatures)
+        return curvatures
+
+    def _sample(self, curvature: Array, share: float) -> tuple[Array, Array]:
+        if share >= 1:
+            return super()._sample(curvature, share)
+        rows, repeats = np.empty(self.n_rows, np.intp), np.empty(self.n_rows)
+        count = _sample(curvature, self._leverage, share * self.n_rows, rows, repeats)
+        return rows[:count], repeats[:count]
 
 
 class DenseBlock(CompiledBlock):

@@ -22,7 +22,7 @@ def matrix(X: Any) -> Any:
     native = X.dtype.isnative and (X.dtype.kind in "biu" or X.dtype in (np.float32, np.float64))
     if not native:
         return X.astype(np.float64)
-    return X if is_sparse(X) else np.require(X, requirements=["ALIGNED", "ENSUREARRAY"])
+    return X if is_sparse(X) else np.asarray(X) if X.flags.aligned else np.array(X)
 
 
 def _sound_csr(X: Any) -> Any:

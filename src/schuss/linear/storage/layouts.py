@@ -23,7 +23,7 @@ class RowMajor(Struct):
     values: Array
 
     def tile_rows(self) -> int:
-        return max(8, min(256, TILE // self.values.shape[1] // 4 * 4))
+        return max(8, min(256, 1024 // self.values.shape[1] // 4 * 4))
 
     def multiply(self, start: int, center: Array, coef: Array, offset: float, scores: Array) -> None:
         """Sets each score to ``offset + (row - center) @ coef``. Four rows share each load of the model."""
@@ -93,7 +93,7 @@ class RowMajor(Struct):
             distances[i] = sum_lanes(sums)
 
 
-TILE = int(__import__("os").environ.get("TILE", 1024))
+
 
 
 @inline

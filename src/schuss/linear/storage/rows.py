@@ -73,18 +73,18 @@ class InMemory(Rows):
         # A block's sums are as long as a row, and its Gram matrix as that squared: keep blocks well above both.
         values = self.X.nnz if self.sparse else self.X.size
         least = 6 * self.n_columns * (1 if self.sparse or self.n_rows < self.n_columns else self.n_columns)
-        count = min(max(values // least, 2), values // _BLOCK_VALUES, _MOST_BLOCKS)
+        count = min(max(values // max(least, 4 * _BLOCK_VALUES), 2), values // _BLOCK_VALUES, _MOST_BLOCKS)
         shares = np.linspace(0, 1, 2 ** (max(count, 1).bit_length() - 1) + 1)[1:-1]
         inner = np.searchsorted(self.X.indptr, shares * values) if self.sparse else shares * self.n_rows
         return sorted({0, *map(int, inner), self.n_rows})
 
     def total(self, operation: str, *arguments: Any) -> Any:
         def run(block: Block) -> Any:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"):  # a thread does not inherit the caller's
                 return getattr(block, operation)(*arguments)
 
         if len(self.blocks) == 1:
-            return run(self.blocks[0])
+            return getattr(self.blocks[0], operation)(*arguments)
         return functools.reduce(operator.iadd, self.map(run, self.blocks))
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
@@ -144,7 +144,8 @@ class Streamed(Rows):
             return None
         self.n_rows, self.n_columns, self.sparse = self.n_rows + X.shape[0], X.shape[1], door.is_sparse(X)
         rows = in_memory(X, target, weight, self._n_jobs)
-        return rows.census, rows.survey
+        with np.errstate(all="ignore"):
+            return rows.census, rows.survey
 
     def total(self, operation: str, *arguments: Any) -> Any:
         sums = (in_memory(*part(), self._n_jobs).total(operation, *arguments) for part in self._parts)
