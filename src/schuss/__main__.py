@@ -1,8 +1,6 @@
 """``python -m schuss`` is the ``schuss`` command."""
 
-import sys
-
-from schuss.cli import main
+from schuss.cli import command
 
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

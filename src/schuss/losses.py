@@ -162,7 +162,7 @@ class LogLoss(Loss):
         return math.log(max(mean, 1e-16) / max(1.0 - mean, 1e-16))
 
     def predict(self, score: Value) -> Value:
-        return self.evaluate(0.0, score)[1]
+        return 1.0 / (1.0 + exp(minimum(-score, 709.0)))
 
 
 class Softmax(Loss):

@@ -3,12 +3,13 @@
 The commands' modules import nothing heavy until they run, and help is plain text, so ``--help`` is quick.
 """
 
+import gc
 import io
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -60,6 +61,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         for ending, handler in handlers.items():
             signal.signal(ending, handler)
+
+
+def command() -> NoReturn:
+    """`main` for a process of its own. Most of its objects are modules, which the collector would only rescan."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _explain(error: Exception) -> str:

@@ -9,11 +9,13 @@ import typer
 from typer import Option
 
 from schuss.cli import reading as flags
-from schuss.cli.minimize import _rules
 from schuss.cli.output import check_picture, note
+from schuss.cli.rule_flags import rules_from
 from schuss.errors import number
 
 _COLUMN = "COLUMN"
+_WORTH_PRELOADING = 2**23
+"""Bytes. A file this large will need kernels, and takes long enough to read for them to load meanwhile."""
 
 
 def fit(
@@ -88,6 +90,7 @@ def fit(
     A text, boolean or two-valued target means classification, unless --loss says otherwise. The exit
     status is 0 if the fit converged or ran the epochs asked for.
     """
+    from schuss import jit
     from schuss.cli import report
     from schuss.linear import fitting, storage
     from schuss.linear.options import Options
@@ -99,7 +102,9 @@ def fit(
     flags.check_output(output, table)
     if plot:
         check_picture(plot)
-    chosen, *others = _rules([rule], momentum=momentum, rho=rho, beta1=beta1, beta2=beta2, eps=eps).values()
+    chosen, *others = rules_from(
+        [rule], momentum=momentum, rho=rho, beta1=beta1, beta2=beta2, eps=eps
+    ).values()
     if others:
         raise ValueError("A fit takes one --rule")
     options = Options(
@@ -120,6 +125,8 @@ def fit(
         sheet=sheet, expected=tuple(filter(None, [target, *request.features])), chunk_bytes=budget.chunk,
     )  # fmt: skip
 
+    if table.is_file() and table.stat().st_size > _WORTH_PRELOADING:
+        jit.preload()
     with open_table(table, reading) as source:
         for line in source.notes:
             note(line)

@@ -12,6 +12,7 @@ from typer import Option
 from typer.core import TyperCommand
 
 from schuss.cli import output
+from schuss.cli.rule_flags import rules_from
 from schuss.tables import atomic
 
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf)"
@@ -111,7 +112,7 @@ def minimize(
     results = compare(
         formula,
         _numbers("--x0", x0) or None,
-        rules=_rules(rule or ["auto"], momentum=momentum, rho=rho, beta1=beta1, beta2=beta2, eps=eps),
+        rules=rules_from(rule or ["auto"], momentum=momentum, rho=rho, beta1=beta1, beta2=beta2, eps=eps),
         bounds=list(zip(limits[::2], limits[1::2], strict=True)) or None,
         learning_rate=float(learning_rate)
         if re.fullmatch(_NUMBER, learning_rate.strip(), re.I)
@@ -141,26 +142,6 @@ def _numbers(flag: str, texts: list[str] | None) -> list[float]:
         return [float(word) for word in re.findall(r"[^\s,()\[\]]+", " ".join(texts or []))]
     except ValueError as error:
         raise ValueError(f"{flag} takes numbers: {error}") from None
-
-
-def _rules(texts: list[str], **settings: float | None) -> dict[str, Any]:
-    """The rules by name, each with those of the settings that it has."""
-    from schuss.errors import unknown
-    from schuss.rules import RULES
-
-    given = {setting: value for setting, value in settings.items() if value is not None}
-    rules: dict[str, Any] = {}
-    for word in ",".join(texts).lower().replace(" ", "").split(","):
-        if word not in ("auto", "all", *RULES):
-            raise unknown("--rule", word, ["auto", "all", *RULES])
-        for name in RULES if word == "all" else [word]:
-            kind = RULES.get(name)
-            rules[name] = kind(**{key: given[key] for key in kind.fields if key in given}) if kind else name
-    for setting in given:
-        owners = [name for name, kind in RULES.items() if setting in kind.fields]
-        if not rules.keys() & owners:
-            raise ValueError(f"--{setting} needs --rule {' or '.join(owners)}, not {', '.join(rules)}.")
-    return rules
 
 
 def _report(results: dict[str, Any], trace: bool, json: bool) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from schuss.elementwise import Value, namespace
-from schuss.jit import inline, kernel, put, take
+from schuss.jit import inline, kernel, plain, put, take, unwidened
 from schuss.rules import RULES, Clock, Memory, Rule
 from schuss.threads import in_order, thread_count
 
@@ -57,9 +57,9 @@ def _update(
     if checks and not _sum_of_squares(gradient) < math.inf:
         return False
     for i in range(len(points)):
-        points[i], remembered = _stepped(
-            rule, points[i], scale * gradient[i], take(memory, i), rate, clock, decay
-        )
+        point, slope, before = unwidened(points[i]), unwidened(gradient[i]), unwidened(take(memory, i))
+        point, after = _stepped(rule, point, scale * slope, before, rate, clock, decay)
+        points[i], remembered = plain(point), plain(after)
         put(memory, i, remembered)
     return True
 

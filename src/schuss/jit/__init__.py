@@ -10,6 +10,8 @@ all reference counting: the caller passes scratch arrays in.
 
 import dataclasses
 import functools
+import importlib
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
@@ -88,6 +90,11 @@ def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
 
 
+def preload() -> None:
+    """Starts loading the compiler on another thread, for a caller that has other work to do first."""
+    threading.Thread(target=lambda: importlib.import_module("schuss.jit.compiler").load_numba()).start()
+
+
 def inline(function: Function) -> Function:
     """Lets kernels call a function, which is returned unchanged."""
     INLINED.append(function)
@@ -115,6 +122,15 @@ def prefetch(array: Any, offset: Any) -> None:
 def unsigned(index: Any) -> Any:
     """In a kernel, marks an index as not negative, which spares the check for counting from the end."""
     return index
+
+
+def unwidened(value: Any) -> Any:
+    """In a kernel, keeps a float32, or a tuple of them, from being widened. `plain` undoes it for storing."""
+    return value
+
+
+def plain(value: Any) -> Any:
+    return value
 
 
 LANES = 8

@@ -18,10 +18,11 @@ from typing import Any
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 from schuss import jit
-from schuss.jit import lanes  # noqa: F401  (importing it teaches Numba)
+from schuss.jit import lanes, single  # noqa: F401  (importing them teaches Numba)
 from schuss.jit.primitives import INLINE_OPTIONS
 from schuss.jit.structs import typeof
 
@@ -57,6 +58,12 @@ def build(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) ->
             with contextlib.suppress(RuntimeError, OSError, EOFError, pickle.UnpicklingError):
                 return _compile(twin, signature, cache=True, **options)
         return _compile(twin, signature, **options)
+
+
+def load_numba() -> None:
+    """Does what Numba puts off until its first kernel."""
+    with global_compiler_lock:
+        cpu_target.target_context.refresh()
 
 
 def _compile(function: Any, signature: tuple[Any, ...], **options: Any) -> Callable[..., Any]:

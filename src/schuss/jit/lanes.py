@@ -12,7 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from schuss import jit
-from schuss.jit.primitives import emits
+from schuss.jit.primitives import call_llvm, emits
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), jit.LANES)
 _PLACES = ir.Constant(ir.VectorType(ir.IntType(64), jit.LANES), list(range(jit.LANES)))
@@ -40,11 +40,6 @@ def _splat(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(cgutils.int32_t, jit.LANES), None))
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    declaration = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, declaration, name), arguments)
-
-
 def _read(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: Any) -> tuple[Any, Any, Any]:
     """The elements in their own type, where the first is, and which lanes hold one."""
     array, element = context.make_array(kind)(context, builder, array), context.get_data_type(kind.dtype)
@@ -54,12 +49,16 @@ def _read(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: 
     rest = cgutils.int32_t(1), mask, ir.Constant(vector, None)
     if kind.layout != "A":
         address = builder.bitcast(builder.gep(array.data, [start]), vector.as_pointer())
-        return _call(builder, f"llvm.masked.load.{name}.p0", vector, address, *rest), address, mask
+        return call_llvm(builder, f"llvm.masked.load.{name}.p0", vector, address, *rest), address, mask
     stride, base = builder.extract_value(array.strides, 0), builder.ptrtoint(array.data, start.type)
     offsets = builder.mul(builder.add(_PLACES, _splat(builder, start)), _splat(builder, stride))
     pointers = ir.VectorType(element.as_pointer(), jit.LANES)
     addresses = builder.inttoptr(builder.add(offsets, _splat(builder, base)), pointers)
-    return _call(builder, f"llvm.masked.gather.{name}.v{jit.LANES}p0", vector, addresses, *rest), None, mask
+    return (
+        call_llvm(builder, f"llvm.masked.gather.{name}.v{jit.LANES}p0", vector, addresses, *rest),
+        None,
+        mask,
+    )
 
 
 @emits(jit.load)
@@ -78,7 +77,7 @@ def _add_to(array: Any, start: Any, count: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         elements, address, mask = _read(context, builder, array, *values[:3])
         name, sums = f"llvm.masked.store.v{jit.LANES}f64.p0", builder.fadd(elements, values[3])
-        _call(builder, name, ir.VoidType(), sums, address, cgutils.int32_t(1), mask)
+        call_llvm(builder, name, ir.VoidType(), sums, address, cgutils.int32_t(1), mask)
 
     return types.none(array, types.int64, types.int64, _lanes), generate
 

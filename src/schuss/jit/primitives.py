@@ -35,6 +35,11 @@ def _compiles(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], Ca
     return register
 
 
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    declaration = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, declaration, name), arguments)
+
+
 def emits(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
     """Like Numba's ``intrinsic``, for a function that has a Python body too. It leaves nothing to compile."""
 
@@ -63,25 +68,25 @@ def _same_bits(_: Any, number: Any) -> Any:
 
 @intrinsic
 def _polynomial(_: Any, x: Any, coefficients: Any) -> Any:
-    """Horner's scheme, unrolled, with the even and the odd powers as two chains that run side by side."""
+    """Estrin's scheme, which pairs the terms up, so that few operations wait for one another."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        def horner(at: Any, terms: list[Any]) -> Any:
-            total = terms[0]
-            for term in terms[1:]:
-                total = builder.fadd(builder.fmul(total, at, flags=["contract"]), term, flags=["contract"])
-            return total
-
-        rising = cgutils.unpack_tuple(builder, values[1])[::-1]
-        square = builder.fmul(values[0], values[0])
-        return horner(values[0], [horner(square, rising[1::2][::-1]), horner(square, rising[::2][::-1])])
+        power, terms = values[0], cgutils.unpack_tuple(builder, values[1])[::-1]
+        while len(terms) > 1:
+            pairs = zip(terms[::2], terms[1::2], strict=False)
+            sums = [
+                builder.fadd(builder.fmul(high, power, flags=["contract"]), low, flags=["contract"])
+                for low, high in pairs
+            ]
+            power, terms = builder.fmul(power, power), sums + terms[2 * len(sums) :]
+        return terms[0]
 
     return types.float64(types.float64, coefficients), generate
 
 
 @emits(elementwise.where)
 def _where(condition: Any, yes: Any, no: Any) -> Any:
-    result = types.float32 if yes == no == types.float32 else types.float64
+    result = yes if yes == no else types.float64
     return result(types.boolean, result, result), lambda context, builder, _, values: builder.select(*values)
 
 
@@ -169,9 +174,7 @@ def _prefetch(array: Any, offset: Any) -> Any:
         data = context.make_array(array)(context, builder, values[0]).data
         address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
         int32 = cgutils.int32_t
-        declaration = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
-        function = cgutils.get_or_insert_function(builder.module, declaration, "llvm.prefetch.p0")
         read, keep_close, is_data = int32(0), int32(3), int32(1)
-        builder.call(function, [address, read, keep_close, is_data])
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep_close, is_data)
 
     return types.none(array, types.intp), generate

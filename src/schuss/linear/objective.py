@@ -110,7 +110,9 @@ class Objective:
         survey = self.rows.survey
         square = survey.mean**2
         variance = survey.variance * (survey.variance > (2 * EPS) ** 2 * square)
-        return np.sqrt(np.concatenate([variance, [1.0]] if self.fit_intercept else [variance + square, [0.0]]))
+        return np.sqrt(
+            np.concatenate([variance, [1.0]] if self.fit_intercept else [variance + square, [0.0]])
+        )
 
     @functools.cached_property
     def inverse_scale(self) -> np.ndarray:

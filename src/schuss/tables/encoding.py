@@ -13,6 +13,7 @@ import polars as pl
 from schuss.tables.columns import Category, Column, Date, Measure, Number, Pairs
 from schuss.tables.formats.source import Reading
 from schuss.tables.table import Table, frame_table
+from schuss.threads import in_order, thread_count
 
 _KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Date, Category, Pairs)}
 _SMALL_MATRIX = 2**22
@@ -50,13 +51,17 @@ class Encoding:
         if sparse:
             return self._sparse(values, rows)
         X = np.zeros((rows, self.width), order="F")
-        for column, start, series in zip(self.columns, self._starts, values, strict=False):
+
+        def fill(number: int) -> None:
+            column, start, series = self.columns[number], self._starts[number], values[number]
             if isinstance(column, Measure):
                 # Piece by piece, each is copied once.
                 np.concatenate([column.entries(piece)[1] for piece in series.get_chunks()], out=X[:, start])
             else:
                 positions, entries = column.entries(series)
                 X[np.arange(rows), start + positions] = entries
+
+        list(in_order(fill, range(len(self.columns)), thread_count(None) if X.size > 2**20 else 1))
         return X
 
     def _sparse(self, values: Sequence[pl.Series], rows: int) -> Any:

@@ -24,7 +24,7 @@ class Gram(Metric):
         self._basis: Basis | None = None
         self._first = True
         self._plan(joint=self._coupled)
-        if self._joint and (self.cost() > 15 and self.cost() * self._pass > 2e8 or self._width > WIDEST):
+        if self._joint and ((self.cost() > 15 and self.cost() * self._pass > 2e8) or self._width > WIDEST):
             self._plan(joint=False)
 
     def _plan(self, joint: bool) -> None:
@@ -84,7 +84,9 @@ class Gram(Metric):
         self._first, self._precision = False, inverse_scale[:-1] ** 2
         self._units = units = np.tile(inverse_scale, objective.outputs) if self._joint else inverse_scale
         self._factors = units / objective.weight * units[:, None]
-        self._ridge = objective.penalty.l2 and objective.penalty.l2 * objective.penalised[: len(units)] * units**2
+        self._ridge = (
+            objective.penalty.l2 and objective.penalty.l2 * objective.penalised[: len(units)] * units**2
+        )
 
     def renew(self, request: Curvature) -> None:
         first = self._first
@@ -101,7 +103,9 @@ class Gram(Metric):
             self.whiteners = whiteners
         else:
             vectors, width = self._basis.vectors, whiteners.shape[1]
-            self.whiteners = (vectors @ whiteners.reshape(-1, vectors.shape[1], width)).reshape(self._count, -1, width)
+            self.whiteners = (vectors @ whiteners.reshape(-1, vectors.shape[1], width)).reshape(
+                self._count, -1, width
+            )
 
     def admit(self, x: np.ndarray) -> np.ndarray:
         if self._basis is None or not (x * self.objective.penalised).any():

@@ -95,7 +95,11 @@ class Guide:
             return gap
         # Rows whose loss has since vanished still lend the metric curvature, and could hide this much.
         hidden = math.sqrt(0.1 * self._decrement * moved)
-        slow = self._ratio > (0.3 if quadratic else 0.05 * self._cost ** 0.5) and gap > goal and not (quadratic and self.metric.exact)
+        slow = (
+            self._ratio > (0.3 if quadratic else 0.05 * self._cost**0.5)
+            and gap > goal
+            and not (quadratic and self.metric.exact)
+        )
         if (due and slow) or (gap < goal and hidden > 10 * goal and self._cost < 3):
             if self._ratio > 0.3 and moved < 0.003 * point.value:
                 self.metric.sharpen()
@@ -110,7 +114,9 @@ class Guide:
         else:
             self._steepest = self.objective.steepest(point)
             self._free = ((point.x != 0) | (self._steepest != 0)) if self.objective.penalty.l1 else None
-            self._plain = None if self.metric.rough and len(self._memory) else self._precondition(self._steepest)
+            self._plain = (
+                None if self.metric.rough and len(self._memory) else self._precondition(self._steepest)
+            )
             if self._plain is not None:
                 self._decrement = 0.5 * abs(float(self._steepest.dot(self._plain)))
         self._ratio = self._decrement / (before or 1.0)
@@ -158,7 +164,13 @@ class Guide:
         return found
 
     def search(
-        self, point: Point, direction: np.ndarray, noise: float, flatness: float, stops_at_zero: bool = True, tries: int = 40
+        self,
+        point: Point,
+        direction: np.ndarray,
+        noise: float,
+        flatness: float,
+        stops_at_zero: bool = True,
+        tries: int = 40,
     ) -> tuple[Point | None, list[float]]:
         """A lower point along the direction, if there is one, and the lengths that were tried."""
         objective, l1, lengths, limits = self.objective, self.objective.penalty.l1, [], None

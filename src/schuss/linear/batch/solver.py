@@ -38,7 +38,11 @@ class Solver:
         self._tunes_delta = tunes_delta
         self._kinked = isinstance(objective.loss.scalar, Kinked)
         polishes = not tol or (polishes and pass_cost(objective) < _CHEAP_PASS)
-        self._aim = min(tol or 1.0, 1e-10 if self._kinked else 1e-26 if objective.loss.quadratic else 1e-20) if polishes else tol
+        self._aim = (
+            min(tol or 1.0, 1e-10 if self._kinked else 1e-26 if objective.loss.quadratic else 1e-20)
+            if polishes
+            else tol
+        )
         self.objective, self.gap = self._tuner.objective, math.inf
         self.converged = self.separable = False
 

@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from schuss.jit import Struct, prefetch, unsigned
+from schuss.jit import LANES, Struct, load, prefetch, spread, sum_lanes, unsigned
 
 Array = np.ndarray
-_LINE = 64
-"""Bytes in a cache line."""
 
 
 class Dense(Struct):
@@ -24,11 +22,21 @@ class Dense(Struct):
         return at, self.values[unsigned(min(k, len(self.values) - 1)), unsigned(i), at] * 1.0
 
     def fetch(self, soon: int, later: int) -> None:
-        """Starts loading rows. The processor follows a long row by itself once it has begun."""
+        """Starts loading the ends of a row. `dot` does the rest."""
         width = self.values.shape[2]
-        for offset in range(0, min(width, 256), _LINE // self.values.itemsize):
-            prefetch(self.values, soon * width + offset)
+        prefetch(self.values, soon * width)
         prefetch(self.values, soon * width + width - 1)
+
+    def dot(self, i: int, k: int, vector: Array, soon: int) -> float:
+        width, sums = self.values.shape[2], spread(0.0)
+        row, whole = self.values[unsigned(min(k, len(self.values) - 1)), unsigned(i)], width // LANES * LANES
+        for j in range(0, whole, LANES):
+            prefetch(self.values, soon * width + j + LANES)
+            sums += load(row, j, LANES) * load(vector, j, LANES)
+        rest = 0.0
+        for j in range(width % LANES):
+            rest += row[unsigned(whole + j)] * vector[unsigned(whole + j)]
+        return sum_lanes(sums) + rest
 
 
 class Sparse(Struct):
@@ -50,6 +58,13 @@ class Sparse(Struct):
         for at in range(first, min(self.starts[unsigned(soon + 1)], first + 256) + 7, 8):
             prefetch(self.indices, at)
             prefetch(self.values, at)
+
+    def dot(self, i: int, k: int, vector: Array, soon: int) -> float:
+        total = 0.0
+        for at in self.span(i):
+            j, value = self.entry(i, k, at)
+            total += value * vector[j]
+        return total
 
 
 Layout = Dense | Sparse

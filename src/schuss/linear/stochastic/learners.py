@@ -33,11 +33,9 @@ class Learner(Struct):
     constant: float
     """The value of the intercept's column: 0 for no intercept."""
 
-    def score(self, layout: Any, i: int, k: int) -> float:
-        point, total = self.points[-1][k * self.width :], 0.0
-        for at in layout.span(i):
-            j, value = layout.entry(i, k, at)
-            total += value * point[j]
+    def score(self, layout: Any, i: int, k: int, soon: int) -> float:
+        point = self.points[-1][k * self.width :]
+        total = layout.dot(i, k, point, soon)
         return self.factor() * total + self.constant * point[unsigned(self.width - 1)]
 
     def factor(self) -> float:

@@ -68,7 +68,7 @@ def _score_row(
     targets.fetch(soon)
     i = order[unsigned(at)]
     for k in range(len(scores)):
-        scores[k] = targets.score(i, k, learner.score(layout, i, k))
+        scores[k] = targets.score(i, k, learner.score(layout, i, k, soon))
     return i
 
 

@@ -263,7 +263,9 @@ class Block:
         loss.bend(self.target, scores, curvatures)
         if damping:
             value = loss.apply(self.target, scores, slopes)
-            curvatures = [damped(each, damping, value, slope) for each, slope in zip(curvatures, slopes, strict=True)]
+            curvatures = [
+                damped(each, damping, value, slope) for each, slope in zip(curvatures, slopes, strict=True)
+            ]
         return self.stack(curvatures) if self.weight is None else self.stack(curvatures) * self.weight
 
     def _sample(self, curvature: Array, share: float) -> tuple[Array, Array]:

@@ -88,7 +88,9 @@ def _add_outer_products(layout: Compressed, rows: Array, weight: Array, gram: Ar
 
 
 @kernel
-def _bend(loss: Loss, target: Array, weight: Any, scores: Array, damping: float, slopes: Array, curvatures: Array) -> None:
+def _bend(
+    loss: Loss, target: Array, weight: Any, scores: Array, damping: float, slopes: Array, curvatures: Array
+) -> None:
     for i in range(len(target)):
         loss.bend(target[i], scores[:, i], curvatures[:, i])
     for start in range(0, len(target) if damping else 0, slopes.shape[1]):
@@ -179,7 +181,9 @@ class CompiledBlock(Block):
 
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
         tile = np.empty((len(rows), self.n_columns + 1))
-        X, rows = (self.X, rows) if isinstance(self.X, np.ndarray) else (self.host_rows(rows), np.arange(len(rows)))
+        X, rows = (
+            (self.X, rows) if isinstance(self.X, np.ndarray) else (self.host_rows(rows), np.arange(len(rows)))
+        )
         _gather(X, rows, np.zeros(self.n_columns) if center is None else center, scale, tile)
         return tile
 

@@ -93,9 +93,6 @@ class RowMajor(Struct):
             distances[i] = sum_lanes(sums)
 
 
-
-
-
 @inline
 def _add_products(sums: Any, rows: Any, center: Array, coef: Array, j: int, count: int) -> Any:
     middle, factor = load(center, j, count), load(coef, j, count)
