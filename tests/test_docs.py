@@ -11,7 +11,9 @@ import matplotlib
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+PAGES = pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
 
 
 @PAGES
@@ -20,10 +22,16 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
-    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL):
+    for language, code in re.findall(
+        r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL
+    ):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
-        for command in re.findall(r"(?:^|\.venv/bin/)schuss (.*)", code.replace("\\\n", ""), re.MULTILINE) if language == "sh" else ():
+        for command in (
+            re.findall(r"(?:^|\.venv/bin/)schuss (.*)", code.replace("\\\n", ""), re.MULTILINE)
+            if language == "sh"
+            else ()
+        ):
             subprocess.run([sys.executable, "-m", "schuss", *shlex.split(command, comments=True)], check=True)
 
 

@@ -27,7 +27,7 @@ PEERS = {
 }
 
 
-@pytest.mark.parametrize("schedule", EXAMPLES[1:], ids=repr)
+@pytest.mark.parametrize("schedule", EXAMPLES[1:], ids=lambda each: type(each).__name__)
 def test_follows_torch(schedule):
     torch = pytest.importorskip("torch")
     sgd = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=0.3)
@@ -40,7 +40,9 @@ def test_follows_torch(schedule):
     assert schedule(41) < 0.3
 
 
-@pytest.mark.parametrize("schedule", [*EXAMPLES, s.as_schedule(lambda t: 1 / (t + 1))], ids=repr)
+@pytest.mark.parametrize(
+    "schedule", [*EXAMPLES, s.as_schedule(lambda t: 1 / (t + 1))], ids=lambda each: type(each).__name__
+)
 @pytest.mark.parametrize(("first", "count"), [(0, 60), (3, 4), (5, 20), (30, 0), (10**12, 2)])
 def test_many_rates_are_the_single_ones(schedule, first, count):
     rates = schedule.rates(first, count)
@@ -48,7 +50,7 @@ def test_many_rates_are_the_single_ones(schedule, first, count):
     np.testing.assert_allclose(rates, [schedule(first + i) for i in range(count)], rtol=1e-14)
 
 
-@pytest.mark.parametrize("schedule", EXAMPLES, ids=repr)
+@pytest.mark.parametrize("schedule", EXAMPLES, ids=lambda each: type(each).__name__)
 def test_can_be_rebuilt(schedule):
     schedule = schedule.observe(1.0).observe(2.0)
     settings = {field.name: getattr(schedule, field.name) for field in dataclasses.fields(schedule)}

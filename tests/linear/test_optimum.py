@@ -6,7 +6,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.sparse
-from sklearn import datasets, linear_model
+from sklearn import datasets, linear_model, svm
 from sklearn.exceptions import ConvergenceWarning
 
 from schuss import GDClassifier, GDRegressor
@@ -178,3 +178,18 @@ def test_an_automatic_delta_follows_the_clean_rows_and_the_units_of_y():
 def test_too_few_epochs_warn():
     with pytest.warns(ConvergenceWarning, match="raise max_iter"):
         assert not GDClassifier(max_iter=2).fit(*CANCER).converged_
+
+
+def test_hinge_on_wide_sparse_rows_matches_liblinear():
+    rng = np.random.default_rng(6)
+    X = scipy.sparse.random(4200, 9000, 0.003, "csr", rng=rng)
+    y = X @ rng.normal(size=9000) > rng.normal(size=4200)
+    ours = GDClassifier("hinge", alpha=1e-3, fit_intercept=False).fit(X, y)
+    coef = (
+        svm.LinearSVC(loss="hinge", C=1 / 4.2, fit_intercept=False, tol=1e-9, max_iter=10**5)
+        .fit(X, y)
+        .coef_[0]
+    )
+    assert ours.converged_
+    least = np.maximum(1 - (2.0 * y - 1) * (X @ coef), 0).mean() + 1e-3 / 2 * coef @ coef
+    assert ours.objective_ == pytest.approx(least, rel=1e-3)

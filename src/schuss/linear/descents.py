@@ -15,6 +15,7 @@ from schuss.linear.batch.named import RuleGuide, at_given_rate
 from schuss.linear.batch.solver import Solver
 from schuss.linear.objective import Objective
 from schuss.linear.options import Options
+from schuss.linear.stochastic import dual
 
 Start = tuple[np.ndarray, np.ndarray] | None
 """Coefficients, a row for each score, and intercepts."""
@@ -28,7 +29,14 @@ def default_solver(objective: Objective, start: Start, tol: float, tunes_delta: 
         x = objective.pack(*start) if start else objective.constant()
         return shortcuts.WorkingSet(objective, x, tol, tunes_delta)
     x = objective.pack(*start) if start else shortcuts.start_from_sample(objective)
-    return (row_space.RowSpace if row_space.suits(objective) else Solver)(objective, x, tol, tunes_delta)
+    kind = (
+        row_space.RowSpace
+        if row_space.suits(objective)
+        else dual.DualAscent
+        if dual.suits(objective)
+        else Solver
+    )
+    return kind(objective, x, tol, tunes_delta)
 
 
 class Descent:

@@ -15,12 +15,20 @@ class Diagonal(Metric):
     rough = True
 
     def cost(self) -> float:
-        return 3.0
+        return 4.0
 
     def renew(self, request: Curvature) -> None:
         objective, l2 = self.objective, self.objective.penalty.l2
-        moments = [objective.rows.total("diagonal", request, k) for k in range(objective.outputs)]
-        self._level_curvature = np.array([[each.weight / objective.weight or 1.0] for each in moments])
+        if objective.loss.quadratic or not request.scorer.parameters[:, :-1].any():
+            # The curvature does not yet depend on X, so the survey has the moments.
+            weights, moments = (
+                objective.rows.total("total_curvature", request),
+                [objective.rows.survey] * objective.outputs,
+            )
+        else:
+            moments = [objective.rows.total("diagonal", request, k) for k in range(objective.outputs)]
+            weights = [each.weight for each in moments]
+        self._level_curvature = np.array([[weight / objective.weight or 1.0] for weight in weights])
         mean, variance = (
             np.array([each.mean for each in moments]),
             np.array([each.variance for each in moments]),

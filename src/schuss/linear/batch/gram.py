@@ -22,7 +22,7 @@ class Gram(Metric):
         super().__init__(objective)
         self._pass, self._coupled = pass_cost(objective), isinstance(objective.loss, Softmax)
         self._basis: Basis | None = None
-        self._first = True
+        self._first, self._evenly = True, objective.loss.quadratic
         self._plan(joint=self._coupled)
         if self._joint and ((self.cost() > 15 and self.cost() * self._pass > 2e8) or self._width > WIDEST):
             self._plan(joint=False)
@@ -41,7 +41,7 @@ class Gram(Metric):
             size = max(ratio * width, 2000.0)
             if size > rows.n_rows:
                 break
-            if (cost := size * per_row + 16 / math.log(ratio)) < least:
+            if (cost := size * per_row + 16 / math.log(ratio / 2)) < least:
                 self._sample, least = size, cost
 
     @property
@@ -62,10 +62,16 @@ class Gram(Metric):
         if self._first:
             self._prepare()
         objective, share, vectors = self.objective, self._share, self._basis and self._basis.vectors
-        hessians = objective.rows.total("gram", request, self._precision, share, vectors, self._joint)
+        precision = None if self._evenly else self._precision
+        hessians = objective.rows.total("gram", request, precision, share, vectors, self._joint)
         self.exact = share == 1 and self._joint == self._coupled
         hessians *= self._factors if vectors is None else 1 / objective.weight
         diagonals = hessians.reshape(len(hessians), -1)[:, :: hessians.shape[1] + 1]
+        if self._evenly and share < 1:
+            # Under squared error the survey knows the true diagonal, which shows whether rare rows were missed.
+            self._evenly, known = False, self._true_diagonal()
+            if (abs(diagonals - known) > 0.25 * known).any():
+                return self.hessians(request)
         self._curvature = float(diagonals.sum()) / diagonals.size or 1.0
         if np.count_nonzero(diagonals) < diagonals.size:
             diagonals[diagonals == 0] = 1e-15 * self._curvature
@@ -78,6 +84,11 @@ class Gram(Metric):
             blocks = hessians[0].reshape(copies, -1, copies, hessians.shape[1] // copies)
             blocks += np.einsum("kikj->ij", blocks)[None, :, None, :] / copies**2
         return hessians
+
+    def _true_diagonal(self) -> np.ndarray:
+        objective, survey = self.objective, self.objective.rows.survey
+        offset = survey.mean if objective.center is None else survey.mean - objective.center
+        return np.append(survey.variance + offset**2, 1.0) * self._units**2
 
     def _prepare(self) -> None:
         objective, inverse_scale = self.objective, self.objective.inverse_scale

@@ -50,7 +50,7 @@ class Guide:
         self._memory = SecantMemory(int(min(max(pass_cost(objective) / size / 10, 5), 30)), size)
         self._damping = 0.01 if objective.loss.scalar.straightens else 0.0
         self._renewed_at: Point | None = None
-        self._decrement = self._ratio = math.inf
+        self._decrement = self._earlier = self._ratio = math.inf
         self._stretch, self._last_step = 1.0, np.zeros(size)
 
     def _consider_reserve(self, passes: float) -> bool:
@@ -119,7 +119,11 @@ class Guide:
             )
             if self._plain is not None:
                 self._decrement = 0.5 * abs(float(self._steepest.dot(self._plain)))
-        self._ratio = self._decrement / (before or 1.0)
+        # Secant steps lower the decrement unevenly, so progress is judged over the last two.
+        self._ratio = min(
+            self._decrement / (before or 1.0), math.sqrt(self._decrement / (self._earlier or 1.0)) or 1.0
+        )
+        self._earlier = before
         return self.metric.gap(point, self._decrement) * max(1.0, 1e3 * self._renewed_damping)
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ def start_from_sample(objective: Objective) -> np.ndarray:
     target = rows.census.target
     informative = 4 * float(target.variance) if isinstance(loss, LogLoss) else objective.outputs**-1.5
     enough = rows.n_rows * informative / _STRIDE > 40 * rows.n_columns and pass_cost(objective) > 3e6
-    if not (enough and isinstance(rows, InMemory)) or rows.on_device or loss.quadratic:
+    if not (enough and isinstance(rows, InMemory)) or rows.on_device:
         return objective.constant()
     sample = rows.subset(slice(_STRIDE // 2, None, _STRIDE))
     spreads = [np.append(each.survey.variance, each.census.target.variance) for each in (rows, sample)]

@@ -56,6 +56,7 @@ class Automatic:
         self._touched = Touched(arrays["moved_in"], np.zeros(width, np.intp), np.zeros(width))
         self._published, self._everything = arrays["published"].reshape(self.shape), Everything()
         self._size, self._fresh = int(options.batch_size or 1), not self.totals["rows"][0]
+        self._groups = options.batch_size is None
         self._is_ours = type(rule) in RULES.values()
         self._short = VALUES_PER_CALL // 8 // (outputs * (width + 24)) if self._is_ours else 0
         self._bound: dict[Any, Callable[..., Any]] = {}
@@ -81,6 +82,9 @@ class Automatic:
         self, X: Any, target: Array, weight: Any, factor: float, order: Array, loss: Loss
     ) -> tuple["Automatic", Array, float]:
         """The run to go on with, the model, and the rows' mean loss as each was met."""
+        if self._groups and len(order) > 1:
+            # Once steps are small, one for several rows learns as much as one for each, in half the time.
+            self._size = int(min(1 + (self.totals["rows"][0] + len(order)) // 1000, 16))
         if type(X) is np.ndarray and len(order) <= self._short and not self._fresh:
             seen = self._track(Dense(X[None]), self._everything, target, weight, factor, order, loss)
             return self, self._published.copy(), seen / len(order)

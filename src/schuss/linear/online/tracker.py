@@ -163,7 +163,7 @@ class Tracker(Struct):
         """One step for a batch of ``count`` rows, whose losses add up to ``value``."""
         totals, width, work = self.totals[0], self.width(), self.work
         totals["steps"] += 1.0
-        clock, probe, root = self.rule.tick(clock), len(self.x), sqrt(totals["steps"])
+        clock, probe, root = self.rule.tick(clock), len(self.x), sqrt(totals["rows"] / count)
         response, memory = self.rule.step(1.0, take(self.memory, probe), 1.0, clock)
         put(self.memory, probe, memory)
         warmth = totals["rows"] / (totals["rows"] + _WARM_UP)

@@ -188,19 +188,26 @@ class Block:
         few.sort(axis=0)
         return Moments(columns.weight, columns.mean, columns.variance, few[2::3])
 
+    def total_curvature(self, request: Curvature) -> np.ndarray:
+        return self.to_host(self.xp.sum(self.curvatures(request), axis=1))
+
     def diagonal(self, request: Curvature, output: int) -> Moments:
         """The columns' moments, with each row weighted by its curvature for one score."""
         return self.moments(self.curvatures(request)[output, :])
 
-    def gram(self, request: Curvature, precision: np.ndarray, share: float, basis: Any, joint: bool) -> Any:
-        """Each score's Hessian, or with ``joint`` that of all together, from about a ``share`` of the rows."""
+    def gram(self, request: Curvature, precision: Any, share: float, basis: Any, joint: bool) -> Any:
+        """Each score's Hessian, or with ``joint`` that of all together, from about a ``share`` of the rows.
+
+        Rows far from the centre, in units of ``precision``, are preferred. None spares the pass that finds them.
+        """
         xp, center, curvatures = self.xp, request.scorer.center, self.curvatures(request)
+        leverage = None
         if share < 1:
-            self._leverages(center, precision)
-        together = self._sample(xp.sum(curvatures, axis=0), share) if joint else None
+            leverage = xp.ones_like(self.target) if precision is None else self._leverages(center, precision)
+        together = self._sample(xp.sum(curvatures, axis=0), leverage, share) if joint else None
         grams = []
         for curvature in _unstack(curvatures):
-            rows, repeats = together or self._sample(curvature, share)
+            rows, repeats = together or self._sample(curvature, leverage, share)
             grams.append(
                 self.outer_products(rows, (xp.take(curvature, rows) * repeats)[None, :], center, basis)
             )
@@ -268,12 +275,12 @@ class Block:
             ]
         return self.stack(curvatures) if self.weight is None else self.stack(curvatures) * self.weight
 
-    def _sample(self, curvature: Array, share: float) -> tuple[Array, Array]:
+    def _sample(self, curvature: Array, leverage: Array, share: float) -> tuple[Array, Array]:
         """Rows drawn in proportion to their `importance`, and how many rows each stands for."""
         xp, rows = self.xp, self.xp.arange(self.n_rows, device=curvature.device)
         if share >= 1:
             return rows, xp.ones_like(curvature)
-        chance = importance(curvature, float(xp.mean(curvature)), self._leverage)
+        chance = importance(curvature, float(xp.mean(curvature)), leverage)
         for _ in range(2):  # the second round gives out what rows that are certain could not use
             chance = minimum(chance * (share * self.n_rows / (float(xp.sum(chance)) or 1.0)), 1.0)
         rows = xp.nonzero(draw(xp.astype(rows, xp.float64)) < chance)[0]

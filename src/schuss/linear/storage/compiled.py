@@ -192,11 +192,11 @@ class CompiledBlock(Block):
         _bend(loss, self.target, self.weight, table, damping, np.empty((len(table) + 1, 256)), curvatures)
         return curvatures
 
-    def _sample(self, curvature: Array, share: float) -> tuple[Array, Array]:
+    def _sample(self, curvature: Array, leverage: Array, share: float) -> tuple[Array, Array]:
         if share >= 1:
-            return super()._sample(curvature, share)
+            return super()._sample(curvature, leverage, share)
         rows, repeats = np.empty(self.n_rows, np.intp), np.empty(self.n_rows)
-        count = _sample(curvature, self._leverage, share * self.n_rows, rows, repeats)
+        count = _sample(curvature, leverage, share * self.n_rows, rows, repeats)
         return rows[:count], repeats[:count]
 
 

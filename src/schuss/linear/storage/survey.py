@@ -19,8 +19,9 @@ class Moments:
     @classmethod
     def about(cls, shift: Any, weight: float, sums: Any, squares: Any) -> "Moments":
         """From weighted sums of the values less ``shift``, and of their squares."""
-        offset = sums / (weight or 1.0)
-        return cls(weight, shift + offset, np.maximum(squares / (weight or 1.0) - offset * offset, 0.0))
+        offset, variance = sums / (weight or 1.0), squares / (weight or 1.0)
+        variance -= offset * offset
+        return cls(weight, shift + offset, abs(variance))
 
     def __add__(self, other: "Moments") -> "Moments":
         if not (self.weight and other.weight):
