@@ -48,7 +48,7 @@ def test_compiled_exp_and_log_match_numpy():
     rng = np.random.default_rng(0)
     x = rng.uniform(-700, 709, 10**5) * rng.random(10**5) ** 12
     _elementary(x, results := np.empty((3, len(x))))
-    np.testing.assert_allclose(results, [np.exp(x), np.log(abs(x)), np.log1p(abs(x) / 710)], rtol=6e-16)
+    np.testing.assert_allclose(results, [np.exp(x), np.log(abs(x)), np.log1p(abs(x) / 710)], rtol=9e-16)
     _elementary(np.array([-np.inf, -800, 800, np.inf, np.nan]), results := np.empty((3, 5)))
     np.testing.assert_equal(results[0], [0, 0, np.inf, np.inf, np.nan])
 

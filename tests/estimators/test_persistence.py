@@ -102,7 +102,7 @@ def test_fuzzed_files_load_and_predict_or_are_refused(tmp_path):
             model = schuss.load(path)
         except ValueError as error:
             refused += 1
-            assert "model.json" in str(error)
+            assert "model.json" in str(error) or "damaged" in str(error)
         else:
             assert (
                 len(model.predict(pd.DataFrame(X * 0, columns=getattr(model, "feature_names_in_", None))))

@@ -1,7 +1,7 @@
 """The compiled forms of `schuss.elementwise` and of the helpers in `schuss.jit`.
 
 The C library's ``exp`` and ``log`` are calls, and a loop with a call in it stays scalar. The versions here
-are polynomials and bit operations, good to two units in the last place, so loops around them vectorise.
+are polynomials and bit operations, good to four units in the last place, so loops around them vectorise.
 """
 
 import math

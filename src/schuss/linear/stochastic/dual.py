@@ -28,7 +28,7 @@ _MOST_EPOCHS = 200
 
 def suits(objective: Objective) -> bool:
     rows, penalty = objective.rows, objective.penalty
-    wide = isinstance(rows, InMemory) and rows.sparse and rows.n_columns > WIDEST and objective.center is None
+    wide = isinstance(rows, InMemory) and rows.sparse and rows.n_columns > max(WIDEST, rows.n_rows / 2) and objective.center is None
     return wide and isinstance(objective.loss.scalar, Kinked) and penalty.l2 > 0 and not penalty.l1
 
 
