@@ -18,13 +18,14 @@ PAGES = pytest.mark.parametrize(
 
 @PAGES
 def test_the_code_runs(page, tmp_path, monkeypatch):
+    text = page.read_text("utf-8")
+    for library in re.findall(r"^(?:import|from) (dask|jax|torch)\b", text, re.MULTILINE):
+        pytest.importorskip(library)
     matplotlib.use("agg")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
-    for language, code in re.findall(
-        r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL
-    ):
+    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         if language == "python":
             exec(compile(code, page.name, "exec"), namespace)
         for command in (
