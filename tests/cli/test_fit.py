@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -79,12 +80,65 @@ def test_a_late_decimal_comma_changes_how_early_rows_read(run):
     assert result["coefficients"]["x"] == pytest.approx(2)
 
 
-def test_reference_run(run):
+TEXTBOOK = "--rule gd --learning-rate 0.01 --max-iter 1000 --tol 0 --no-shuffle"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (TEXTBOOK, (7.40832264429372, 3.6783513438533753, 0.7366326353893083)),
+        (f"{TEXTBOOK} --batch-size 3", (8.442057929109637, 3.4297534844583804, 0.6027385008151699)),
+        (f"{TEXTBOOK} --batch-size 1", (8.427107246505793, 3.475787289431076, 0.6126416881465653)),
+        ("", (8.6, 3.4, 0.6)),
+    ],
+)
+def test_reference_runs(run, flags, expected):
     table = write("x,y\n1,13\n2,14\n3,20\n4,21\n5,25\n6,30\n")
-    flags = ["--rule", "gd", "--learning-rate", 0.01, "--max-iter", 1000, "--tol", 0, "--json"]
-    assert run("fit", table, "--target", "y", *flags)["intercept"] == pytest.approx(
-        7.40832264429372, abs=1e-12
-    )
+    result = run("fit", table, "--target", "y", "--json", *flags.split())
+    found = result["intercept"], result["coefficients"]["x"], result["objective"]
+    assert found == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("-o -", "--json"),
+        ("-o a.png --plot ./a.png", "same file"),
+        ("--class-weight balanced", "needs classes"),
+    ],
+)
+def test_flags_that_cannot_be_obeyed_are_refused(run, flags, words):
+    assert words in run("fit", PENGUINS, "--target", "body_mass_g", *flags.split(), status=1)
+    assert not list(Path().iterdir())
+
+
+def test_a_dash_is_standard_output(run):
+    run("fit", PENGUINS, "--target", "species", "-o", "m.json")
+    assert run("predict", "m.json", PENGUINS, "-o", "-").startswith("prediction\nAdelie\n")
+
+
+@pytest.mark.parametrize(("flags", "has_curve"), [("", False), (TEXTBOOK, True)])
+def test_one_epoch_makes_no_loss_curve(run, flags, has_curve):
+    out = run("fit", write("x,y\n1,3\n2,5\n4,8\n"), "--target", "y", "--plot", "f.svg", *flags.split())
+    assert ("after 1 epoch." not in out) == ("epoch" in Path("f.svg").read_text()) == has_curve
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX pipes")
+def test_a_closed_pipe_does_not_lose_the_model(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [
+        sys.executable,
+        "-c",
+        "import schuss.cli as c; c.command()",
+        "fit",
+        PENGUINS,
+        "--target",
+        "year",
+    ]
+    with os.fdopen(writer, "wb") as pipe:
+        subprocess.run([*command, "-o", tmp_path / "m.json"], stdout=pipe, stderr=pipe, check=True)
+    assert json.loads((tmp_path / "m.json").read_text())["encoding"]["target"] == "year"
 
 
 def test_predictions_agree_with_python(run):
@@ -176,3 +230,17 @@ def test_a_workbook_is_searched_for_its_table(run):
         sheet.append(row)
     book.save("t.xlsx")
     assert run("fit", "t.xlsx", "--target", "y", "--json")["coefficients"] == pytest.approx({"x": 2})
+
+
+def test_a_workbook_past_the_limits_is_refused(run, monkeypatch):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in (["x", "y"], [1, 3], [2, 5], [4, 9]):
+        book.active.append(row)
+    book.active["XFD1048576"].number_format = "0.0"
+    book.save("formatted.xlsx")
+    book.active["XFD1048576"] = "stray"
+    book.save("stray.xlsx")
+    assert run("fit", "formatted.xlsx", "--target", "y", "--json")["rows"] == 3
+    assert "stray cells" in run("fit", "stray.xlsx", "--target", "y", status=1)
+    monkeypatch.setattr("schuss.tables.formats.workbook._MOST_BYTES", 1000)
+    assert "unpacks to over" in run("fit", "formatted.xlsx", "--target", "y", status=1)

@@ -50,3 +50,8 @@ def test_rates_leave_the_model_alone(ax):
     plot.rates(model, [[1.0], [2.0], [3.0]], [2, 4, 7], rates=[0.01, 10], ax=ax)
     assert ax.lines[2].get_xdata().tolist() == [10]
     assert vars(model) == vars(schuss.GDRegressor())
+
+
+def test_a_single_epoch_has_whole_ticks(ax):
+    plot.loss(SimpleNamespace(loss_curve_=[3.0], batch_size=None), ax=ax)
+    assert all(tick == round(tick) for tick in ax.get_xticks())

@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def command() -> NoReturn:
-    """`main` for a process of its own. Most of its objects are modules, which the collector would only rescan."""
+    """`main` for a process of its own. Its objects are mostly modules, which the collector only rescans."""
     gc.set_threshold(200_000)
     status = main()
     gc.freeze()

@@ -99,9 +99,15 @@ def fit(
     from schuss.tables.spool import Budget
     from schuss.tables.table import open_table
 
+    if str(output) == "-":
+        raise ValueError(
+            "--output needs a file for the model. For coefficients on standard output, use --json"
+        )
     flags.check_output(output, table)
     if plot:
         check_picture(plot)
+        if output and output.resolve() == plot.resolve():
+            raise ValueError("--output and --plot name the same file")
     chosen, *others = rules_from(
         [rule], momentum=momentum, rho=rho, beta1=beta1, beta2=beta2, eps=eps
     ).values()
@@ -132,6 +138,10 @@ def fit(
             note(line)
         data = Dataset(source, request, budget, note)
     with data:
+        if class_weight and data.target.classes is None:
+            raise ValueError(
+                f"--class-weight needs classes, but {data.encoding.target!r} is fitted as a number"
+            )
         if not loss and data.target.classes is not None:
             options = dataclasses.replace(options, loss="log_loss")
         if len(data.training) == 1:

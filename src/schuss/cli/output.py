@@ -3,11 +3,12 @@
 import contextlib
 import json
 import math
+import os
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from schuss.errors import unknown
 from schuss.tables import atomic
@@ -32,12 +33,21 @@ def safe(text: object) -> str:
 
 def say(line: object = "") -> None:
     """Prints a line of the result."""
-    print(safe(line))
+    _print(safe(line), sys.stdout)
 
 
 def note(line: object) -> None:
     """Prints a line that is not part of the result."""
-    print(safe(line), file=sys.stderr)
+    _print(safe(line), sys.stderr)
+
+
+def _print(text: str, stream: IO[str]) -> None:
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        # A reader that has seen enough, such as head, must not cost the user the files still to be written.
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
@@ -45,12 +55,12 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     cells = [[f"{cell:.6g}" if isinstance(cell, float) else safe(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for name, *values in cells:
-        print("  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]).rstrip())
+        _print("  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]).rstrip(), sys.stdout)
 
 
 def print_json(value: Any) -> None:
     """Prints strictly valid JSON: arrays become lists, and NaN and infinity become null."""
-    print(json.dumps(_plain(value), allow_nan=False))
+    _print(json.dumps(_plain(value), allow_nan=False), sys.stdout)
 
 
 def _plain(value: Any) -> Any:

@@ -41,6 +41,7 @@ def predict(
     from schuss.tables.spool import Budget
     from schuss.tables.table import open_table
 
+    output = None if str(output) == "-" else output
     flags.check_output(output, table, model)
     saved = model_file.read(model)
     fitted, layout = saved.model, _encoding(saved)

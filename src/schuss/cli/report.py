@@ -73,13 +73,12 @@ def print_fit(model: LinearModel, options: Options, data: Dataset, json: bool) -
     output.say()
     unseen = f" on {held_out:,} held-out rows, {training_score:.6f}" if held_out else ""
     output.say(f"{metric} {final_score:.6f}{unseen} on the training rows; objective {model.objective:.8g}")
-    output.say(
-        f"{'Converged' if model.converged else 'Stopped'} after {model.n_iter} epochs. {model.message}"
-    )
+    epochs = f"{model.n_iter:,} epoch{'s' * (model.n_iter != 1)}"
+    output.say(f"{'Converged' if model.converged else 'Stopped'} after {epochs}. {model.message}")
 
 
 def draw_fit(model: LinearModel, options: Options, data: Dataset, path: Path) -> None:
-    """The fit, on the held-out rows if there are any, beside the loss curve. Streamed rows are sampled."""
+    """The fit, on the held-out rows if there are any, beside any loss curve. Streamed rows are sampled."""
     from schuss import plot
 
     loaders = data.held_out or data.training
@@ -96,9 +95,12 @@ def draw_fit(model: LinearModel, options: Options, data: Dataset, path: Path) ->
     if model.classes is not None:
         drawn.classes_ = model.classes
         X, y = X[y >= 0], model.classes[y[y >= 0].astype(int)]
-    with output.figure(path, size=(11.5, 4.6)) as figure:
-        left, right = figure.subplots(1, 2)
-        plot.fit(
-            drawn, X, y, ax=left, feature_names=data.encoding.feature_names, target_name=data.encoding.target
-        )
-        plot.loss([drawn], ax=right)
+    has_curve, names = len(model.loss_curve) > 1, data.encoding.feature_names
+    with output.figure(path, size=(11.5 if has_curve else 6.8, 4.6)) as figure:
+        figure.get_layout_engine().set(wspace=0.08)
+        axes = figure.subplots(1, 1 + has_curve, squeeze=False)[0]
+        plot.fit(drawn, X, y, ax=axes[0], feature_names=names, target_name=data.encoding.target)
+        rows, held_out = data.rows
+        axes[0].set_title(f"{held_out:,} held-out rows" if held_out else f"{rows:,} training rows")
+        if has_curve:
+            plot.loss([drawn], ax=axes[1]).set_title("The descent")

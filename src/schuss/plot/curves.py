@@ -46,7 +46,7 @@ def loss(
         ax.xaxis.set_major_formatter(ScalarFormatter())
         ax.set_xlim(left=min(times[0] for times, _, _ in curves.values()))
     else:
-        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     units = " or ".join(dict.fromkeys(unit for _, _, unit in curves.values()))
     style.frame(ax, units, "objective" if minimum is None else "objective above the minimum")
     style.legend(ax, entries)

@@ -70,7 +70,8 @@ def read(path: str | os.PathLike[str]) -> Saved:
     version = document.get("version")
     if isinstance(version, int) and version > VERSION:
         raise ValueError(
-            f"{path} has format version {version}, from a newer Schuss; this one reads up to {VERSION}. Upgrade Schuss"
+            f"{path} has format version {version}, from a newer Schuss; "
+            f"this one reads up to {VERSION}. Upgrade Schuss"
         )
     try:
         _expect(version == VERSION, "version")

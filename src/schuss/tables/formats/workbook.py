@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from typing import IO, Any
 
@@ -12,14 +13,19 @@ from schuss.errors import unknown
 from schuss.tables.formats.grid import HEAD_ROWS, Grid, columns_of
 from schuss.tables.formats.source import Reading, folded
 
+_MOST_BYTES, _MOST_CELLS = 2 * 10**9, 10**8
+_DECLARED_CORNER = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
+_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^<>]*(?<!/)><(?!/)')
+
 
 class Workbook(Grid):
     def __init__(self, stream: IO[bytes], reading: Reading) -> None:
         try:
+            _check_size(stream)
             book = CalamineWorkbook.from_filelike(stream)
             name = _choose_sheet(book, reading)
             self._rows = book.get_sheet_by_name(name).to_python(skip_empty_area=reading.skip is None)
-        except CalamineError as error:
+        except (CalamineError, zipfile.BadZipFile) as error:
             raise ValueError(f"It is not a readable workbook ({error})") from None
         head = self._rows[: HEAD_ROWS + (reading.skip or 0)]
         self.find_table([[_text(cell, ".") for cell in row] for row in head], reading)
@@ -31,6 +37,33 @@ class Workbook(Grid):
     def chunks(self, columns: Sequence[int], as_text: Collection[int]) -> Iterator[list[pl.Series]]:
         rows = [[_text(row[j], self.decimal or ".") for j in columns] for row in self._rows[self.first_row :]]
         yield columns_of(rows, len(columns))
+
+
+def _check_size(stream: IO[bytes]) -> None:
+    """Refuses what would fill the memory. One stray cell is enough, since a sheet is held as a rectangle."""
+    if zipfile.is_zipfile(stream):
+        with zipfile.ZipFile(stream) as archive:
+            parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
+            if sum(part.file_size for part in parts) > _MOST_BYTES:
+                raise ValueError(f"It unpacks to over {_MOST_BYTES / 1e9:g} GB, the limit. Save it as CSV")
+            for part in parts:
+                with archive.open(part) as sheet:
+                    declared = _area(_DECLARED_CORNER, sheet.read(4096))
+                # The declared corner counts cells that hold only formatting, which cost nothing.
+                if declared > _MOST_CELLS and _area(_FILLED_CELL, archive.read(part)) > _MOST_CELLS:
+                    raise ValueError(
+                        f"A sheet spans over {_MOST_CELLS:,} cells, the limit. "
+                        "Delete stray cells far from the table, or save it as CSV"
+                    )
+    stream.seek(0)
+
+
+def _area(address: re.Pattern[bytes], xml: bytes) -> int:
+    """How many cells lie between A1 and the farthest row and column among the addresses."""
+    letters, height = b"", 0
+    for found in address.finditer(xml):
+        letters, height = max(letters, found[1].rjust(3, b"@")), max(height, int(found[2]))
+    return height * sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _choose_sheet(book: CalamineWorkbook, reading: Reading) -> str:
