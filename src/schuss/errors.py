@@ -14,7 +14,7 @@ class DivergenceError(ValueError):
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf, ends: str = "[)") -> float:
     """``value`` as a float, if it lies between ``low`` and ``high``; ``ends`` says which are included."""
     if isinstance(value, (float, int, Real)) and (
-        low < value < high or (value == low and ends[0] == "[") or (value == high and ends[1] == "]")
+        low < float(value) < high or (value == low and ends[0] == "[") or (value == high and ends[1] == "]")
     ):
         return float(value)
     raise ValueError(f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}")

@@ -240,7 +240,7 @@ class Kinked(Loss):
         )
 
     def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
-        """The loss with a sharp corner, and the line through the corner at this slope, which lies below it."""
+        """The loss with a sharp corner, and the line through the corner at this slope, which is below it."""
         corner, left, right = self.corner(target)
         error = score - corner
         return maximum(left * error, right * error), slope * error

@@ -222,3 +222,17 @@ def test_bad_data_is_named(model, x, y, weight, cause, learning_rate, repeats):
     with pytest.raises(ValueError, match=cause):
         model.fit(np.tile(x, repeats)[:, None], np.tile(y, repeats), weight and np.tile(weight, repeats))
     assert not hasattr(model, "n_features_in_")
+
+
+def test_values_too_small_to_square():
+    X, y = table(40)
+    for data in ((X * 1e-170, y), (X, y * 1e-170)):
+        with pytest.raises(ValueError, match="too small to square"):
+            GDRegressor().fit(*data)
+    assert GDRegressor(alpha=1e-9).fit(X * [1e-170, 1, 1, 1], y).converged_
+
+
+def test_a_start_far_from_the_data():
+    X, y = table(40)
+    model = GDClassifier().fit(X, y > 5, coef_init=[-1e5, 0, 0, 0])
+    np.testing.assert_allclose(model.coef_, GDClassifier().fit(X, y > 5).coef_)

@@ -193,3 +193,17 @@ def test_hinge_on_wide_sparse_rows_matches_liblinear():
     assert ours.converged_
     least = np.maximum(1 - (2.0 * y - 1) * (X @ coef), 0).mean() + 1e-3 / 2 * coef @ coef
     assert ours.objective_ == pytest.approx(least, rel=1e-3)
+
+
+def test_a_softmax_start_that_all_classes_share():
+    model = GDClassifier(warm_start=True).fit(*WINE)
+    model.coef_ += 0.5
+    assert_optimal(model.fit(*WINE), *WINE)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [21, 421, 626, 642])
+def test_a_rule_at_a_loose_tolerance_keeps_the_promise(seed):
+    settings, X, y, weight = oracle.awkward_problem(seed, most_rows=1000, most_columns=30)
+    model = estimator(**settings, rule="nesterov", tol=1e-3, max_iter=300).fit(X, y, weight)
+    assert model.converged_ == (model.objective_ <= oracle.optimum(model, X, y, weight) * (1 + 1e-3))

@@ -39,7 +39,7 @@ class SecantMemory:
         inverse[slot, slot] = 1.0 / curvature
 
     def solve(self, gradient: np.ndarray, precondition: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The inverse Hessian times ``gradient``; ``precondition`` applies the first guess of that inverse."""
+        """The inverse Hessian times ``gradient``; ``precondition`` applies a first guess of it."""
         held = len(self)
         if not held:
             return precondition(gradient)

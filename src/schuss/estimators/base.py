@@ -72,7 +72,7 @@ class GDModel(BaseEstimator):
     intercept_: Any
 
     def _remember(self, parameters: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in parameters.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in parameters.items() if name != "self"})
 
     def _options(self) -> Options:
         if not isinstance(self.loss, str) or self.loss not in self._losses:
@@ -105,7 +105,8 @@ class GDModel(BaseEstimator):
 
     def _start(self, options: Options, classes: Any, n_columns: int, coef: Any, intercept: Any) -> Start:
         if options.warm_start and self.__sklearn_is_fitted__():
-            if not np.array_equal(classes, self._model.classes) or n_columns != self.coef_.shape[-1]:
+            same_classes = np.array_equal(classes, np.asarray(self._model.classes))
+            if not same_classes or n_columns != self.coef_.shape[-1]:
                 raise ValueError("warm_start needs the columns and classes of the last fit")
             coef = self.coef_ if coef is None else coef
             intercept = self.intercept_ if intercept is None else intercept
@@ -125,7 +126,7 @@ class GDModel(BaseEstimator):
 
     def _adopt(self, model: LinearModel, columns: dict[str, Any]) -> None:
         """Replaces everything that was fitted."""
-        facts = vars(self)
+        facts = self.__dict__
         for name in ("feature_names_in_", "delta_", "validation_curve_", "_encoding"):
             facts.pop(name, None)
         facts.update(columns, _model=model, n_iter_=model.n_iter, converged_=model.converged)

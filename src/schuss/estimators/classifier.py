@@ -19,10 +19,10 @@ def _gives_probabilities(classifier: "GDClassifier") -> bool:
 
 
 class GDClassifier(Scoring, StreamingClassifier, ClassifierMixin, GDModel):
-    __doc__ = f"""A linear classifier fitted by gradient descent, which reaches the optimum on raw columns unaided.
+    __doc__ = f"""A linear classifier fitted by gradient descent, to the optimum even on raw columns.
 
-    ``alpha`` is the strength of the penalty; the step size is ``learning_rate``. The objective is the weighted
-    mean loss plus ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|_2^2)``.
+    ``alpha`` is the strength of the penalty; the step size is ``learning_rate``. The objective is the
+    weighted mean loss plus ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|_2^2)``.
 
     >>> GDClassifier().fit([[1], [2], [3], [4]], ["no", "no", "yes", "yes"]).predict([[0], [9]]).tolist()
     ['no', 'yes']
@@ -34,7 +34,7 @@ class GDClassifier(Scoring, StreamingClassifier, ClassifierMixin, GDModel):
     alpha : float, default=1e-4
         The strength of the penalty.
     class_weight : dict or "balanced", default=None
-        A factor on the weights of each class's rows. "balanced" gives every class the same total.{SHARED_DOC}"""
+        A factor on the weights of each class's rows. "balanced" evens out their totals.{SHARED_DOC}"""
 
     _losses = losses.CLASSIFICATION
 

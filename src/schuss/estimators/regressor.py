@@ -11,10 +11,10 @@ from schuss.estimators.streaming import StreamingRegressor
 
 
 class GDRegressor(Scoring, StreamingRegressor, RegressorMixin, GDModel):
-    __doc__ = f"""A linear model fitted by gradient descent, which reaches the optimum on raw columns unaided.
+    __doc__ = f"""A linear model fitted by gradient descent, to the optimum even on raw columns.
 
-    ``alpha`` is the strength of the penalty; the step size is ``learning_rate``. The objective is the weighted
-    mean loss plus ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|_2^2)``.
+    ``alpha`` is the strength of the penalty; the step size is ``learning_rate``. The objective is the
+    weighted mean loss plus ``alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|_2^2)``.
 
     >>> model = GDRegressor().fit([[1], [2], [3], [4], [5], [6]], [13, 14, 20, 21, 25, 30])
     >>> round(model.intercept_, 9), model.coef_.round(9)
@@ -29,7 +29,8 @@ class GDRegressor(Scoring, StreamingRegressor, RegressorMixin, GDModel):
     quantile : float, default=0.5
         The share of targets that quantile loss leaves below the prediction.
     delta : float or "auto", default="auto"
-        Huber's threshold, in y's units. "auto" is 1.345 times the residuals' robust spread; see ``delta_``.{SHARED_DOC}"""
+        Huber's threshold, in y's units. "auto" is 1.345 times the residuals' robust spread,
+        which is kept as ``delta_``.{SHARED_DOC}"""
 
     _losses = losses.REGRESSION
 

@@ -34,7 +34,7 @@ class Struct:
     fields: ClassVar[tuple[str, ...]] = ()
     __slots__ = ("__dict__", "_kind")
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls: Any) -> None:
         cls.fields = tuple(
             field.name for field in dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))
         )
@@ -43,7 +43,7 @@ class Struct:
         return self.__dict__
 
 
-def kind(value: Any) -> Hashable:
+def kind(value: Any) -> Any:
     """What tells this argument's compiled form from that of others."""
     if isinstance(value, np.ndarray):
         flags = value.flags

@@ -16,6 +16,7 @@ from schuss.linear.batch.solver import Solver
 from schuss.linear.objective import Objective
 from schuss.linear.options import Options
 from schuss.linear.stochastic import dual
+from schuss.losses import Kinked
 
 Start = tuple[np.ndarray, np.ndarray] | None
 """Coefficients, a row for each score, and intercepts."""
@@ -24,7 +25,9 @@ Epoch = tuple[np.ndarray, float]
 
 
 def default_solver(objective: Objective, start: Start, tol: float, tunes_delta: bool = False) -> Solver:
-    objective = objective.centered()
+    """For an objective that has been `centered`."""
+    if not isinstance(objective.loss.scalar, Kinked):
+        tol = min(tol, 1e-5)  # further out, a quadratic says too little; and the last steps are the quickest
     if shortcuts.wants_working_set(objective):
         x = objective.pack(*start) if start else objective.constant()
         return shortcuts.WorkingSet(objective, x, tol, tunes_delta)
@@ -57,10 +60,10 @@ class Descent:
         """Raises if the finished curve shows divergence."""
 
     def reached_optimum(self, x: np.ndarray, value: float) -> bool:
-        """Whether ``value`` is within ``tol`` of the minimum, which the default solver finds once, from ``x``."""
+        """Whether ``value`` is within ``tol`` of the minimum, which the default solver finds from ``x``."""
         if self._good_enough is None:
             tol = self.options.tolerance
-            referee = default_solver(self.objective, self.objective.unpack(x), tol / 10)
+            referee = default_solver(self.objective.centered(), self.objective.unpack(x), tol / 10)
             best, self.separable = referee.run(1000), referee.separable
             lowest = best.exact - referee.gap if referee.converged else -math.inf
             self._good_enough = lowest * (1 + tol) + 4 * referee.objective.noise(best)
@@ -70,38 +73,55 @@ class Descent:
 class Automatic(Descent):
     def __init__(self, objective: Objective, options: Options, start: Start) -> None:
         super().__init__(options)
-        rule, tol = options.update_rule(), options.tolerance
-        if options.batch_size or rule:
-            objective = objective.centered()
-            x = objective.pack(*start) if start else objective.constant()
-            guide = functools.partial(
+        tol, objective = options.tolerance, objective.centered()
+        # Far out, a loss has no curvature to go by, so a start that is worse than none is dropped.
+        if (
+            start
+            and not objective.at(objective.pack(*start)).exact <= objective.at(objective.constant()).exact
+        ):
+            start = None
+        self._guide = None
+        if options.batch_size or options.update_rule():
+            self._guide = functools.partial(
                 stochastic.EpochGuide if options.batch_size else RuleGuide, options=options
             )
-            self._solver = Solver(objective, x, tol, options.tunes_delta, polishes=False, guide=guide)
+            x = objective.pack(*start) if start else objective.constant()
+            self._solver = Solver(objective, x, tol, options.tunes_delta, polishes=False, guide=self._guide)
         else:
             self._solver = default_solver(objective, start, tol, options.tunes_delta)
         if tol and not options.batch_size:
             self.usual_epochs = 10_000
 
     def __iter__(self) -> Iterator[Epoch]:
+        tol = self.options.tolerance
         for point in self._solver:
             self.objective = self._solver.objective
             yield point.x, point.exact
-        if not self.options.tolerance:
+        if not tol:
             yield from itertools.repeat((point.x, point.exact))
+        # A rule creeps up to the tolerance, where an estimate of the gap is at its weakest. So the referee
+        # has the last word, and the rule goes on if it must.
+        if self._guide and self._solver.converged and not self.reached_optimum(point.x, point.exact):
+            further = Solver(self.objective, point.x, tol * 1e-6, polishes=False, guide=self._guide)
+            for later in further:
+                point = min(point, later, key=lambda each: each.exact)
+                yield point.x, point.exact
+                if self.reached_optimum(point.x, point.exact):
+                    return
 
     def reached_optimum(self, x: np.ndarray, value: float) -> bool:
         self.separable = self._solver.separable
-        if self._solver.converged or self.separable:
+        if self.separable or (self._solver.converged and not self._guide):
             return self._solver.converged
-        return self._solver.gap < 1e3 * self.options.tolerance * value and super().reached_optimum(x, value)
+        hopeful = self._solver.converged or self._solver.gap < 1e3 * self.options.tolerance * value
+        return hopeful and super().reached_optimum(x, value)
 
 
 class AtGivenRate(Descent):
     def __init__(self, objective: Objective, options: Options, start: Start) -> None:
         super().__init__(options)
         if options.tunes_delta:
-            tuner = default_solver(objective, None, 1e-6, tunes_delta=True)
+            tuner = default_solver(objective.centered(), None, 1e-6, tunes_delta=True)
             tuner.run(1000)
             objective = dataclasses.replace(objective, loss=tuner.objective.loss)
         self.objective = objective
@@ -139,6 +159,6 @@ class AtGivenRate(Descent):
     def _diverged(self, value: float) -> DivergenceError:
         self.objective.rows.survey  # noqa: B018  (it raises if the data are to blame)
         return DivergenceError(
-            f"The fit diverged at learning_rate={self.options.learning_rate!r}: the objective grew to {value:.3g}."
-            ' Lower the rate, standardise the columns, or set learning_rate="auto"'
+            f"The fit diverged at learning_rate={self.options.learning_rate!r}: the objective grew to"
+            f' {value:.3g}. Lower the rate, standardise the columns, or set learning_rate="auto"'
         )

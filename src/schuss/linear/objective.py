@@ -95,6 +95,8 @@ class Objective:
         Where centring costs more than a subtraction, only columns such as timestamps get it.
         """
         survey, center = self.rows.survey, None
+        if not (self.penalty.l1 or self.penalty.l2) and survey.underflows():  # a penalty would zero them
+            raise ValueError("A column of X holds values too small to square in float64. Rescale it")
         if self.fit_intercept and not (self.rows.sparse or self.rows.on_device):
             center = survey.mean
             if survey.quartiles is not None:  # an outlier must not drag the centre away from the other rows
@@ -155,6 +157,8 @@ class Objective:
     def noise(self, point: Point) -> float:
         """How far rounding alone may put the value from the truth."""
         blur = 4 * EPS * self.score_size(point)
+        if self.loss.scalar.fades:  # coefficients that have run off along a flat direction excuse nothing
+            blur = min(blur, 1e-9)
         cancelling = self.loss.cancelling(float(self.rows.census.target.mean))
         return (
             16 * EPS * point.value

@@ -91,7 +91,7 @@ class Options:
         return Penalty(alpha * float(self.l1_ratio), alpha * (1.0 - float(self.l1_ratio)))
 
     def make_loss(self, n_classes: int = 2, delta: float = 1.0) -> losses.Loss:
-        """The loss; ``delta`` stands in for an automatic one. Margin losses fit each class against the rest."""
+        """The loss; ``delta`` stands in for an automatic one. Hinges set each class against the rest."""
         if self.loss == "huber":
             return losses.Huber(delta if self.tunes_delta else float(self.delta))
         if self.loss == "quantile":

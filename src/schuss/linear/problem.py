@@ -24,6 +24,8 @@ def pose(rows: Rows, options: Options, classes: np.ndarray | None) -> Objective:
     if not census.target.weight:
         raise ValueError("All sample weights are zero, so there is nothing to fit")
     check_target(options.loss, census.least_target)
+    if not options.classifies and census.target.underflows():
+        raise ValueError("y holds values too small to square in float64. Rescale it")
     if options.loss == "poisson" and not census.target.mean:
         raise ValueError("The Poisson loss needs a target above zero in some row, but all are zero")
     if options.classifies and (n_classes < 2 or not census.target.variance):

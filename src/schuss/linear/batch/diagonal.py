@@ -8,7 +8,7 @@ from schuss.linear.storage.block import Curvature
 from schuss.penalties import shrink
 
 _LEAST_EIGENVALUE = 1e-9
-"""Where no penalty proves more, the flattest direction is taken to have this share of a column's curvature."""
+"""Unless a penalty proves more, the flattest direction is taken to have this share of its diagonal."""
 
 
 class Diagonal(Metric):

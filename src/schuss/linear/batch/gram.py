@@ -16,7 +16,7 @@ WIDEST = 4096
 
 
 class Gram(Metric):
-    """Holds matrices ``whiteners`` with ``W @ W.T`` the inverse Hessian: one for each score, or one for all."""
+    """Has ``whiteners`` with ``W @ W.T`` the inverse Hessian: one for each score, or one for all."""
 
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
@@ -61,14 +61,15 @@ class Gram(Metric):
         """The Hessians, penalty included, in the basis if there is one and else in standardised units."""
         if self._first:
             self._prepare()
-        objective, share, vectors = self.objective, self._share, self._basis and self._basis.vectors
+        objective, share = self.objective, self._share
+        vectors = None if self._basis is None else self._basis.vectors
         precision = None if self._evenly else self._precision
         hessians = objective.rows.total("gram", request, precision, share, vectors, self._joint)
         self.exact = share == 1 and self._joint == self._coupled
         hessians *= self._factors if vectors is None else 1 / objective.weight
         diagonals = hessians.reshape(len(hessians), -1)[:, :: hessians.shape[1] + 1]
         if self._evenly and share < 1:
-            # Under squared error the survey knows the true diagonal, which shows whether rare rows were missed.
+            # Under squared error the survey knows the true diagonal, which shows if rare rows were missed.
             self._evenly, known = False, self._true_diagonal()
             if (abs(diagonals - known) > 0.25 * known).any():
                 return self.hessians(request)
@@ -139,7 +140,8 @@ class Gram(Metric):
         return (self.whiteners @ whitened.reshape(self._count, -1, 1)).reshape(self.objective.shape)
 
     def gap(self, point: Point, decrement: float) -> float:
-        # An exponential tail holds twice the decrement. A sample, or leaving out how classes interact, may hide more.
+        # An exponential tail holds twice the decrement.
+        # A sample, or leaving out how classes interact, may hide more.
         return decrement * (2.0 if self.exact else 4.0 if self._joint == self._coupled else 50.0)
 
 

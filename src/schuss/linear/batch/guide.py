@@ -47,7 +47,7 @@ class Guide:
         self._passes = self._since_renewal = 0
         self._consider_reserve(0 if self._reserve and self._reserve.rough else 25)
         size = math.prod(objective.shape)
-        self._memory = SecantMemory(int(min(max(pass_cost(objective) / size / 10, 5), 30)), size)
+        self._memory = SecantMemory(int(min(max(pass_cost(objective) / size / 25, 5), 30)), size)
         self._damping = 0.01 if objective.loss.scalar.straightens else 0.0
         self._renewed_at: Point | None = None
         self._decrement = self._earlier = self._ratio = math.inf
@@ -143,7 +143,7 @@ class Guide:
         return direction if self._free is None else direction * self._free
 
     def fading(self, point: Point) -> bool:
-        """Whether steps like the last and the next take away curvature that the estimate of the gap relies on.
+        """Whether steps like the last and the next take away curvature that the estimated gap relies on.
 
         An outlier that is already fitted well can dominate the Hessian, and hide how much the other rows
         have to gain, until its loss has died away.

@@ -67,7 +67,7 @@ def _minimise(hessian: Array, gradient: Array, strength: Array, x: Array) -> flo
 
 
 def _solve_face(hessian: Array, gradient: Array, strength: Array, x: Array) -> tuple[float, bool]:
-    """Descends with every sign held, fixing each coefficient that reaches zero. Says if it reached the bottom."""
+    """Descends with signs held, fixing each coefficient that reaches zero. Says if it reached the bottom."""
     free = np.flatnonzero((x != 0) | (strength == 0))
     if not len(free):
         return 0.0, True

@@ -75,5 +75,5 @@ class Metric:
         return parameters - parameters.mean(axis=0) if self.shifts_freely else parameters
 
     def gap(self, point: Point, decrement: float) -> float:
-        """A cautious estimate of how far the value is above the minimum, from the fall that a step promises."""
+        """A cautious estimate of the value's height above the minimum, from the fall that a step promises."""
         raise NotImplementedError

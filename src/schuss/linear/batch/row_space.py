@@ -29,7 +29,7 @@ def suits(objective: Objective) -> bool:
 
 
 class RowSpace(Solver):
-    """Descends as usual for as long as the change of basis would take, which is often enough, then makes it."""
+    """Descends as usual for as long as the change of basis would take. If that is not enough, makes it."""
 
     def __iter__(self) -> Iterator[Point]:
         objective, rows = self.objective, self.objective.rows
@@ -43,16 +43,18 @@ class RowSpace(Solver):
         reduced = InMemory(basis.coordinates, rows.target, rows.weight, rows.n_jobs)
         part = dataclasses.replace(objective, rows=reduced, center=None).centered()
         inner = Solver(part, part.constant(), self._tol, self._tunes_delta)
-        coef, intercept = part.unpack(inner.run(10_000).x)
-        self.objective = dataclasses.replace(objective, loss=inner.objective.loss)
-        self.converged, self.separable, self.gap = inner.converged, inner.separable, inner.gap
-        coef = basis.combine(coef)
         center = 0.0 if objective.center is None else objective.center
-        yield self.objective.at(np.column_stack([coef, intercept + coef @ (center - basis.mean)]).ravel())
+        # Going back to the columns is dear on a large table, so there it is done only once.
+        for point in [inner.run(10_000)] if steps else inner:
+            coef, intercept = part.unpack(point.x)
+            coef = basis.combine(coef)
+            self.objective = dataclasses.replace(objective, loss=inner.objective.loss)
+            yield self.objective.at(np.column_stack([coef, intercept + coef @ (center - basis.mean)]).ravel())
+        self.converged, self.separable, self.gap = inner.converged, inner.separable, inner.gap
 
 
 class _Basis:
-    """The basis is ``tile.T @ factors[0] @ factors[1] ...``, orthonormal in the units that the norm is taken in."""
+    """The basis is ``tile.T @ factors[0] @ ...``, orthonormal in the units that the norm is taken in."""
 
     def __init__(self, objective: Objective, rows: InMemory) -> None:
         self._rows = rows

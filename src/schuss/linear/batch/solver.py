@@ -20,8 +20,8 @@ _CHEAP_PASS = 4e5
 class Solver:
     """Iterating descends from ``x``, and yields the best point after each step.
 
-    Afterwards ``converged`` says whether that point is within ``tol`` of the minimum, ``gap`` estimates by how
-    much it is above, and ``objective`` has the loss's tuned setting.
+    Afterwards ``converged`` says whether that point is within ``tol`` of the minimum, ``gap`` estimates by
+    how much it is above, and ``objective`` has the loss's tuned setting.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class Solver:
         return best if self._kinked and best.exact < latest.exact else latest
 
     def _first_point(self, guide: Guide) -> Point:
-        point = self.objective.at(self._start)
+        point = self.objective.at(guide.metric.level(self._start.reshape(self.objective.shape)).ravel())
         if not math.isfinite(point.value + point.gradient.sum()):
             point = self.objective.at(self.objective.constant())
         guide.renew(point)

@@ -68,7 +68,7 @@ class CornerTuner(Tuner):
 
 
 class DeltaTuner(Tuner):
-    """Ties Huber's threshold to the spread ``s`` where ``min(residual**2, s**2)`` averages as for normal errors.
+    """Ties Huber's threshold to the ``s`` at which ``min(residual**2, s**2)`` averages as for normal errors.
 
     Like the median absolute deviation, that spread withstands nearly half the rows being outliers. Unlike
     it, it comes from sums that a pass makes anyway.

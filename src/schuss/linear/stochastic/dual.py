@@ -1,4 +1,4 @@
-"""Hinge and quantile loss on wide sparse rows, where a narrow corner would take batch descent hundreds of passes.
+"""Hinge and quantile loss on wide sparse rows, where batch descent would take hundreds of passes.
 
 Under L2 the best model is minus the rows weighted by their slopes, over alpha. So each row in turn takes an
 implicit step: it gets the slope that is right for the model which that slope produces (dual coordinate
@@ -28,7 +28,8 @@ _MOST_EPOCHS = 200
 
 def suits(objective: Objective) -> bool:
     rows, penalty = objective.rows, objective.penalty
-    wide = isinstance(rows, InMemory) and rows.sparse and rows.n_columns > max(WIDEST, rows.n_rows / 2) and objective.center is None
+    stored = isinstance(rows, InMemory) and rows.sparse and objective.center is None
+    wide = stored and rows.n_columns > max(WIDEST, rows.n_rows / 2)
     return wide and isinstance(objective.loss.scalar, Kinked) and penalty.l2 > 0 and not penalty.l1
 
 

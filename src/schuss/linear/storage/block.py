@@ -198,7 +198,8 @@ class Block:
     def gram(self, request: Curvature, precision: Any, share: float, basis: Any, joint: bool) -> Any:
         """Each score's Hessian, or with ``joint`` that of all together, from about a ``share`` of the rows.
 
-        Rows far from the centre, in units of ``precision``, are preferred. None spares the pass that finds them.
+        Rows far from the centre, in units of ``precision``, are preferred.
+        None spares the pass that finds them.
         """
         xp, center, curvatures = self.xp, request.scorer.center, self.curvatures(request)
         leverage = None

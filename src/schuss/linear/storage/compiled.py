@@ -213,7 +213,7 @@ class DenseBlock(CompiledBlock):
 
 
 class SparseBlock(CompiledBlock):
-    """A centre applies to the stored values of columns with no gaps here; the rest of it is done by algebra."""
+    """A centre applies to the stored values of columns with no gaps here; the rest is done by algebra."""
 
     def __init__(self, X: Any, first: int, last: int, target: Array, weight: Any) -> None:
         rows = type(X)((last - first, X.shape[1]), dtype=X.dtype)

@@ -58,6 +58,7 @@ class InMemory(Rows):
     def __init__(self, X: Any, target: Any, weight: Any, n_jobs: int | None) -> None:
         self.X, self.target, self.weight, self.n_jobs = X, target, weight, n_jobs
         self.n_rows, self.n_columns = X.shape
+        self.blocks: list[Block]
         self.sparse = door.is_sparse(X)
         self.on_device = not (self.sparse or isinstance(X, np.ndarray))
         if self.on_device or (not self.sparse and X.size <= SMALL):
@@ -70,7 +71,7 @@ class InMemory(Rows):
         ]
 
     def _cuts(self) -> list[int]:
-        # A block's sums are as long as a row, and its Gram matrix as that squared: keep blocks well above both.
+        # A block's sums are as long as a row, and its Gram matrix as that squared: keep well above both.
         values = self.X.nnz if self.sparse else self.X.size
         least = 6 * self.n_columns * (1 if self.sparse or self.n_rows < self.n_columns else self.n_columns)
         count = min(max(values // max(least, 4 * _BLOCK_VALUES), 2), values // _BLOCK_VALUES, _MOST_BLOCKS)
@@ -136,6 +137,7 @@ class Streamed(Rows):
         first_look = [(part, *found) for part in parts if (found := self._look(*part()))]
         if not first_look:
             raise ValueError("X has no rows")
+        self._parts: Sequence[Callable[[], tuple[Any, Any, Any]]]
         self._parts, censuses, surveys = zip(*first_look, strict=True)
         self.census, self.survey = (functools.reduce(operator.add, each) for each in (censuses, surveys))
 

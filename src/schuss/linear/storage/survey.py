@@ -23,6 +23,11 @@ class Moments:
         variance -= offset * offset
         return cls(weight, shift + offset, abs(variance))
 
+    def underflows(self) -> bool:
+        """Whether some values are not zero, yet too small to square."""
+        size = abs(self.mean) + self.variance**0.5
+        return bool(np.count_nonzero((size > 0) & (size < 1e-145)))
+
     def __add__(self, other: "Moments") -> "Moments":
         if not (self.weight and other.weight):
             return self if self.weight else other
