@@ -7,6 +7,7 @@ import numpy as np
 from schuss.jit import LANES, Struct, load, prefetch, spread, sum_lanes, unsigned
 
 Array = np.ndarray
+_SHORT = 32
 
 
 class Dense(Struct):
@@ -22,19 +23,23 @@ class Dense(Struct):
         return at, self.values[unsigned(min(k, len(self.values) - 1)), unsigned(i), at] * 1.0
 
     def fetch(self, soon: int, later: int) -> None:
-        """Starts loading the ends of a row. `dot` does the rest."""
+        """Starts loading a short row, or the ends of a long one, for which `dot` does the rest."""
         width = self.values.shape[2]
-        prefetch(self.values, soon * width)
+        for offset in range(0, min(width, _SHORT), LANES):
+            prefetch(self.values, soon * width + offset)
         prefetch(self.values, soon * width + width - 1)
 
     def dot(self, i: int, k: int, vector: Array, soon: int) -> float:
         width, sums = self.values.shape[2], spread(0.0)
-        row, whole = self.values[unsigned(min(k, len(self.values) - 1)), unsigned(i)], width // LANES * LANES
+        row = self.values[unsigned(min(k, len(self.values) - 1)), unsigned(i)]
+        # A very short vector is written a number at a time, and reading it back in lanes would stall.
+        whole = width // LANES * LANES if width > 16 else 0
         for j in range(0, whole, LANES):
-            prefetch(self.values, soon * width + j + LANES)
+            if j + _SHORT < width:
+                prefetch(self.values, soon * width + j + _SHORT)
             sums += load(row, j, LANES) * load(vector, j, LANES)
         rest = 0.0
-        for j in range(width % LANES):
+        for j in range(width - whole):
             rest += row[unsigned(whole + j)] * vector[unsigned(whole + j)]
         return sum_lanes(sums) + rest
 

@@ -1,5 +1,6 @@
 """Epochs at the user's rate: the rule as it is written, on the columns as they are."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Iterator
@@ -74,7 +75,7 @@ def epochs_at_given_rate(objective: Objective, x: Array, options: Options) -> It
         run.pass_over(X, targets, order, objective.loss, options)
         return run.x.ravel()
 
-    def value(x: Array) -> float:
+    def value(x: Array, objective: Objective = objective) -> float:
         with np.errstate(all="ignore"):
             return objective.at(x).exact
 
@@ -86,14 +87,16 @@ def epochs_at_given_rate(objective: Objective, x: Array, options: Options) -> It
             yield x, reached
 
     # While an epoch runs, a second thread finds the objective after the last one, and the order for the next.
-    x, upcoming = epoch(order(0)), None
+    fewer_threads = copy.copy(rows)
+    fewer_threads.n_jobs = thread_count(options.n_jobs) - 1
+    x, upcoming, beside = epoch(order(0)), None, dataclasses.replace(objective, rows=fewer_threads)
     for number in itertools.count(1):
         if number == options.max_iter:
             yield x, value(x)
             return
         with ThreadPoolExecutor(1) as aside:
             current = order(number) if upcoming is None else upcoming.result()
-            upcoming, measured = aside.submit(order, number + 1), aside.submit(value, x)
+            upcoming, measured = aside.submit(order, number + 1), aside.submit(value, x, beside)
             following = epoch(current)
         yield x, measured.result()
         x = following
