@@ -95,13 +95,15 @@ def lowest_nearby(fun, jac, x, bounds):
     return np.nanmin([fun(x), *(run.fun for run in runs)])
 
 
-def cutest(letters, largest_cost):
+def cutest(letters, largest_cost, skip):
     """The minimum of a problem is the lowest value that any solver reached."""
     from optiprofiler.problem_libs.s2mpj import s2mpj_load, s2mpj_select
 
     names = [name for name in s2mpj_select({"ptype": "ub", "maxdim": 100}) if re.match(f"[{letters}]", name)]
     solved, ratios, false, tried = {"schuss": [], "L-BFGS-B": [], "BFGS": []}, [], [], {}
     for name in names:
+        if name.startswith(tuple(skip)):
+            continue
         problem = s2mpj_load(name)
         if python_calls(problem.grad, problem.x0) > largest_cost:
             continue
@@ -157,6 +159,9 @@ if __name__ == "__main__":
     options = suites.add_parser("cutest")
     options.add_argument("--letters", default="A-G")
     options.add_argument("--largest-cost", type=int, default=math.inf)
+    options.add_argument(
+        "--skip", nargs="*", default=[], help="beginnings of names that are too slow to load"
+    )
     settings = vars(parser.parse_args())
     warnings.simplefilter("ignore")
     {"nist": nist, "cutest": cutest}[settings.pop("suite")](**settings)

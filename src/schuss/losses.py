@@ -42,6 +42,12 @@ class Loss(Struct):
         slopes[0] = slope
         return value
 
+    def implicit(self, target: Value, score: Value, slope: Value, reach: Value) -> Value:
+        """About the new slope ``s`` that is right at the score ``score - reach * (s - slope)``."""
+        return slope + (self.evaluate(target, score)[1] - slope) / (
+            1.0 + reach * self.curvature(target, score)
+        )
+
     def bend(self, target: Value, scores: Any, curvatures: Any) -> None:
         """`curvature` for any number of scores a row: fills in ``curvatures``."""
         curvatures[0] = self.curvature(target, scores[0])
@@ -238,6 +244,10 @@ class Kinked(Loss):
         return where(
             (error < left * self.width) | (error > right * self.width), 0.0 * score, 1.0 / self.width
         )
+
+    def implicit(self, target: Value, score: Value, slope: Value, reach: Value) -> Value:
+        corner, left, right = self.corner(target)
+        return minimum(maximum(slope + (score - corner) / (reach + 1e-300), left), right)
 
     def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
         """The loss with a sharp corner, and the line through the corner at this slope, which is below it."""

@@ -180,19 +180,18 @@ def test_too_few_epochs_warn():
         assert not GDClassifier(max_iter=2).fit(*CANCER).converged_
 
 
-def test_hinge_on_wide_sparse_rows_matches_liblinear():
+@pytest.mark.parametrize(("loss", "power", "tol"), [("hinge", 1, 1e-3), ("squared_hinge", 2, 1e-6)])
+def test_wide_sparse_rows_match_liblinear(loss, power, tol):
     rng = np.random.default_rng(6)
     X = scipy.sparse.random(4200, 9000, 0.003, "csr", rng=rng)
-    y = X @ rng.normal(size=9000) > rng.normal(size=4200)
-    ours = GDClassifier("hinge", alpha=1e-3, fit_intercept=False).fit(X, y)
-    coef = (
-        svm.LinearSVC(loss="hinge", C=1 / 4.2, fit_intercept=False, tol=1e-9, max_iter=10**5)
-        .fit(X, y)
-        .coef_[0]
-    )
+    y = X @ rng.normal(size=9000) > rng.normal(size=4200) + 1
+    ours = GDClassifier(loss, alpha=1e-3).fit(X, y)
+    theirs = svm.LinearSVC(loss=loss, C=1 / 4.2, intercept_scaling=30, tol=1e-7, max_iter=10**5).fit(X, y)
+    shortfall = np.maximum(1 - (2.0 * y - 1) * theirs.decision_function(X), 0)
     assert ours.converged_
-    least = np.maximum(1 - (2.0 * y - 1) * (X @ coef), 0).mean() + 1e-3 / 2 * coef @ coef
-    assert ours.objective_ == pytest.approx(least, rel=1e-3)
+    assert ours.objective_ == pytest.approx(
+        (shortfall**power).mean() + 1e-3 / 2 * (theirs.coef_**2).sum(), rel=tol
+    )
 
 
 def test_a_softmax_start_that_all_classes_share():

@@ -26,19 +26,20 @@ Epoch = tuple[np.ndarray, float]
 
 def default_solver(objective: Objective, start: Start, tol: float, tunes_delta: bool = False) -> Solver:
     """For an objective that has been `centered`."""
-    if not isinstance(objective.loss.scalar, Kinked):
+    kinked, by_rows = isinstance(objective.loss.scalar, Kinked), dual.suits(objective)
+    if not kinked:
         tol = min(tol, 1e-5)  # further out, a quadratic says too little; and the last steps are the quickest
+    kind: type[Solver] = dual.DualAscent if kinked and by_rows else Solver
     if shortcuts.wants_working_set(objective):
-        x = objective.pack(*start) if start else objective.constant()
-        return shortcuts.WorkingSet(objective, x, tol, tunes_delta)
-    x = objective.pack(*start) if start else shortcuts.start_from_sample(objective)
-    kind = (
-        row_space.RowSpace
-        if row_space.suits(objective)
-        else dual.DualAscent
-        if dual.suits(objective)
-        else Solver
-    )
+        kind = shortcuts.WorkingSet
+    elif row_space.suits(objective):
+        kind = row_space.RowSpace
+    if start:
+        x = objective.pack(*start)
+    elif kind is not Solver:
+        x = objective.constant()
+    else:
+        x = dual.start_by_rows(objective, tol) if by_rows else shortcuts.start_from_sample(objective)
     return kind(objective, x, tol, tunes_delta)
 
 
