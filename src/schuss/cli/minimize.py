@@ -1,7 +1,4 @@
-"""``schuss minimize``: the minimum of a formula, or a race between rules towards it.
-
-Register it as ``app.command(cls=MinimizeCommand)(minimize)``.
-"""
+"""``schuss minimize``: the minimum of a formula, or a race between rules towards it."""
 
 import re
 from pathlib import Path
