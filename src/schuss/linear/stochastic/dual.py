@@ -38,7 +38,7 @@ def start_by_rows(objective: Objective, tol: float) -> Array:
     suitable = isinstance(objective.loss.scalar, (LogLoss, SquaredError, SquaredHinge))
     if not suitable or _row_length(objective) > 4 * objective.penalty.l2 * objective.rows.n_rows:
         return objective.constant()
-    changes, before = [], 0.0
+    changes, before = [], np.zeros(1)
     for parameters, slopes in itertools.islice(_epochs(objective), 30):
         changes.append(float(np.mean((slopes - before) ** 2)))
         if changes[-1] <= tol * changes[0]:
