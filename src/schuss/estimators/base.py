@@ -14,7 +14,7 @@ from schuss.estimators import foreign, inputs
 from schuss.linear import fitting
 from schuss.linear.descents import Start
 from schuss.linear.model import LinearModel
-from schuss.linear.options import Options
+from schuss.linear.options import Options, score_count
 from schuss.linear.storage import in_memory
 from schuss.losses import Huber
 
@@ -112,7 +112,7 @@ class GDModel(BaseEstimator):
             intercept = self.intercept_ if intercept is None else intercept
         if coef is None and intercept is None:
             return None
-        outputs = len(classes) if classes is not None and len(classes) > 2 else 1
+        outputs = score_count(classes)
         start = []
         for name, given, shape in (
             ("coef_init", coef, (outputs, n_columns)),

@@ -15,7 +15,7 @@ import numpy as np
 from schuss.estimators import foreign, inputs
 from schuss.linear.model import LinearModel
 from schuss.linear.online import OnlineState
-from schuss.linear.options import Options
+from schuss.linear.options import Options, score_count
 
 
 @functools.cache
@@ -85,7 +85,7 @@ def _blank(options: Options, n_columns: int, classes: Any) -> LinearModel:
         if len(classes) < 2:
             raise ValueError("A classifier needs at least two classes, but classes holds only one class")
     n_classes = 2 if classes is None else len(classes)
-    outputs = n_classes if n_classes > 2 else 1
+    outputs = score_count(classes)
     return LinearModel(
         options.make_loss(n_classes), np.zeros((outputs, n_columns)), np.zeros(outputs), classes
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sized
 from numbers import Integral
 from typing import Any
 
@@ -12,6 +13,11 @@ from schuss.rules import Rule, as_rule
 from schuss.schedules import Schedule, as_schedule
 
 LOSSES = {**losses.REGRESSION, **losses.CLASSIFICATION}
+
+
+def score_count(classes: Sized | None) -> int:
+    """How many scores a row has: one, or one for each of three or more classes."""
+    return len(classes) if classes is not None and len(classes) > 2 else 1
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from schuss.errors import count, number
 from schuss.linear.objective import Objective
-from schuss.linear.options import Options
+from schuss.linear.options import Options, score_count
 from schuss.linear.storage import InMemory, Rows
 
 
@@ -30,7 +30,7 @@ def pose(rows: Rows, options: Options, classes: np.ndarray | None) -> Objective:
         raise ValueError("The Poisson loss needs a target above zero in some row, but all are zero")
     if options.classifies and (n_classes < 2 or not census.target.variance):
         raise ValueError("A classifier needs rows of at least two classes, but the data hold only one class")
-    outputs = n_classes if n_classes > 2 else 1
+    outputs = score_count(classes)
     return Objective(
         rows, options.make_loss(n_classes), options.penalty(), outputs, bool(options.fit_intercept)
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from schuss.errors import number
 from schuss.linear.model import LinearModel
-from schuss.linear.options import Options
+from schuss.linear.options import Options, score_count
 from schuss.losses import Huber
 from schuss.rules import RULES, Rule
 from schuss.schedules import SCHEDULES
@@ -87,7 +87,7 @@ def _from_json(document: dict[str, Any]) -> Saved:
     coef, intercept = _finite(document, "coef", 2), _finite(document, "intercept", 1)
     classes = _classes_from_json(document["classes"]) if options.classifies else None
     n_classes = 2 if classes is None else len(classes)
-    _expect(len(coef) == len(intercept) == (n_classes if n_classes > 2 else 1) and coef.size > 0, "coef")
+    _expect(len(coef) == len(intercept) == score_count(classes) and coef.size > 0, "coef")
     names, encoding = document["feature_names"], document["encoding"]
     _expect(
         names is None or [type(name) for name in list.copy(names)] == [str] * coef.shape[1], "feature_names"
