@@ -128,3 +128,11 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         GDRegressor(**settings).fit(*DIABETES)
+
+
+@pytest.mark.parametrize(
+    "column", [["a", "b", "a"], pd.Categorical(["a", "b", "a"]), pd.date_range("2024", periods=3)]
+)
+def test_a_column_that_is_not_numbers_is_named(column):
+    with pytest.raises(ValueError, match=r"not numbers: 'odd'\. Encode"):
+        GDRegressor().fit(pd.DataFrame({"x": [1.0, 2.0, 4.0], "odd": column}), [1, 2, 3])

@@ -72,14 +72,14 @@ class GDModel(BaseEstimator):
     intercept_: Any
 
     def _remember(self, parameters: dict[str, Any]) -> None:
-        self.__dict__.update({name: value for name, value in parameters.items() if name != "self"})
+        self.__dict__.update(parameters)
+        del self.__dict__["self"]
 
     def _options(self) -> Options:
         if not isinstance(self.loss, str) or self.loss not in self._losses:
             raise unknown("loss", self.loss, self._losses)
-        return Options(
-            **{name: value for name, value in vars(self).items() if name in Options.__annotations__}
-        )
+        facts = self.__dict__
+        return Options(**{name: facts[name] for name in Options.__annotations__ if name in facts})
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, coef_init: Any = None, intercept_init: Any = None
@@ -95,8 +95,8 @@ class GDModel(BaseEstimator):
             X, columns = inputs.first_features(self, X)
             y = inputs.vector(self, y)
             classes = inputs.classes_of(y) if options.classifies else None
-            target = inputs.numbers("y", y) if classes is None else inputs.positions(y, classes)
-            rows = in_memory(X, target, inputs.weights(sample_weight, X.shape[0]), options.n_jobs)
+            target, weight = inputs.target(y, classes), inputs.weights(sample_weight, X.shape[0])
+            rows = in_memory(X, target, weight, options.n_jobs)
         start = self._start(options, classes, rows.n_columns, coef_init, intercept_init)
         self._adopt(fitting.fit(rows, options, classes, start), columns)
         if self._model.warning:
@@ -144,18 +144,14 @@ class GDModel(BaseEstimator):
         """The fitted model, with any change that the user has made to ``coef_`` or ``intercept_``."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first")
-        coef, intercept = (
-            np.array(self.coef_, float, copy=None, ndmin=2),
-            np.array(self.intercept_, float, ndmin=1),
-        )
+        coef = np.array(self.coef_, float, copy=None, ndmin=2)
+        intercept = np.array(self.intercept_, float, ndmin=1)
         return dataclasses.replace(self._model, coef=coef, intercept=intercept)
 
     def _apply(self, method: Callable[[LinearModel, Any], Any], X: Any) -> Any:
         model = self._linear()
         if foreign.handles(X):
             return foreign.apply(self, method, model, X)
-        if self._encoding and hasattr(X, "columns"):
-            return method(model, self._encoding.transform_frame(X))
         return method(model, inputs.later_features(self, X))
 
     def predict(self, X: Any) -> Any:

@@ -129,8 +129,7 @@ def _matrix(chunk: Any) -> Any:
 
 
 def _part(X: Any, y: np.ndarray, weight: Any, classes: Any, n_jobs: int | None) -> Part:
-    target = inputs.numbers("y", y) if classes is None else inputs.positions(y, classes)
-    return Part(_matrix(X), target, inputs.weights(weight, len(y)), n_jobs)
+    return Part(_matrix(X), inputs.target(y, classes), inputs.weights(weight, len(y)), n_jobs)
 
 
 def rows(

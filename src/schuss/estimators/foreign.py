@@ -94,9 +94,7 @@ def _target(estimator: Any, X: Any, y: Any, classifies: bool) -> tuple[Any, Any]
     if _lives(y) != "device":
         y = inputs.vector(estimator, y)
         classes = inputs.classes_of(y) if classifies else None
-        return _beside(
-            X, inputs.numbers("y", y) if classes is None else inputs.positions(y, classes)
-        ), classes
+        return _beside(X, inputs.target(y, classes)), classes
     xp, y = namespace(y), _real("y", y)
     y = y[:, 0] if y.ndim == 2 and y.shape[1] == 1 else y
     if not classifies:

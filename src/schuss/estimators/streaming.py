@@ -29,12 +29,12 @@ def _partial_fit(estimator: Any, X: Any, y: Any, classes: Any, sample_weight: An
         raise ValueError("partial_fit needs its rows in main memory. Use fit for Dask collections and GPUs")
     columns, state = None, None
     if "_model" in facts:
-        model, X = facts["_model"], _later_features(estimator, X)
+        model, X = facts["_model"], inputs.later_features(estimator, X, least_rows=0)
         state = model.online
         if classes is not None and not np.array_equal(_declared(classes), model.classes):
             raise ValueError(f"classes={classes!r} is not the same as on the first call: {model.classes!r}")
     else:
-        X, columns = inputs.first_features(estimator, X, least_rows=1)
+        X, columns = inputs.first_features(estimator, X)
         model = _blank(estimator._options(), X.shape[1], classes)
 
     unchanged = state is not None and state.parameters == read(estimator)
@@ -69,12 +69,6 @@ def _partial_fit(estimator: Any, X: Any, y: Any, classes: Any, sample_weight: An
     message = "The model is learning from a stream."
     model = LinearModel(state.loss, parameters[:, :-1], parameters[:, -1], model.classes, [value])
     estimator._adopt(dataclasses.replace(model, message=message, online=state), columns or kept)
-
-
-def _later_features(estimator: Any, X: Any) -> Any:
-    if estimator._encoding and hasattr(X, "columns"):
-        return estimator._encoding.transform_frame(X)
-    return inputs.later_features(estimator, X, least_rows=0)
 
 
 def _blank(options: Options, n_columns: int, classes: Any) -> LinearModel:
