@@ -78,8 +78,8 @@ def _range(curves: list[np.ndarray], escapes: list[str]) -> tuple[float, float]:
     shown = shown[np.isfinite(shown)]
     if not len(shown):
         return -1.0, 1.0
-    # Zeros have no place on a log scale, and must not stretch it.
-    positive = shown[shown > 0]
-    return min(positive.min(), shown.max() / 100) if shown.min() == 0 < len(
-        positive
-    ) else shown.min(), shown.max()
+    low, high = shown.min(), shown.max()
+    if low == 0 < high:
+        # Zeros have no place on a log scale, and must not stretch it.
+        low = min(shown[shown > 0].min(), high / 100)
+    return low, high

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
 
-from schuss.plot import style
+from schuss.plot import fonts, style
 from schuss.plot.style import Axes
 
 _MOST_POINTS = 5000
@@ -42,11 +42,8 @@ def fit(
     features, classes = _few_numbers(X), getattr(model, "classes_", None)
 
     def predict(grid: np.ndarray) -> np.ndarray:
-        return np.asarray(
-            model.predict(
-                type(X)(dict(zip(X.columns, grid.T, strict=True))) if hasattr(X, "columns") else grid
-            )
-        )
+        rows = type(X)(dict(zip(X.columns, grid.T, strict=True))) if hasattr(X, "columns") else grid
+        return np.asarray(model.predict(rows))
 
     ax = style.axes(ax)
     if classes is None and features is not None and features.shape[1] == 1:
@@ -62,6 +59,7 @@ def fit(
     else:
         _confusion(ax, y, np.asarray(model.predict(X)), np.asarray(classes))
         ax.set(xlabel=style.text(f"predicted {target}"), ylabel=style.text(f"actual {target}"))
+        fonts.cover(ax)
     return ax
 
 
@@ -75,10 +73,8 @@ def _few_numbers(X: Any) -> np.ndarray | None:
 
 def _points(count: int, index: int = 0) -> dict[str, Any]:
     """Points grow smaller and fainter in a crowd."""
-    size, alpha = (
-        np.interp(np.log10(count), [1, 3.7], [7, 2.5]),
-        np.interp(np.log10(count), [1.5, 3.7], [1, 0.4]),
-    )
+    size = np.interp(np.log10(count), [1, 3.7], [7, 2.5])
+    alpha = np.interp(np.log10(count), [1.5, 3.7], [1, 0.4])
     return {**style.dots(index), "markersize": size, "alpha": alpha, "markeredgewidth": 0}
 
 

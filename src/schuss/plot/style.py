@@ -5,6 +5,8 @@ from typing import Any
 
 from matplotlib.lines import Line2D
 
+from schuss.plot import fonts
+
 Axes = Any
 """Matplotlib axes, flat or three-dimensional."""
 
@@ -51,6 +53,7 @@ def frame(ax: Axes, x_label: object, y_label: object) -> None:
     ax.set(xlabel=text(x_label), ylabel=text(y_label), axisbelow=True)
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(color=FAINT, linewidth=0.6)
+    fonts.cover(ax)
 
 
 def legend(ax: Axes, entries: Sequence[tuple[object, dict[str, Any]]], title: object = None) -> None:
@@ -74,3 +77,4 @@ def _place(ax: Axes, handles: list[Any], labels: list[str], title: str | None) -
     drawn = ax.legend(handles, ["label"] * len(labels), title=title, fontsize="small", **place)
     for slot, label in zip(drawn.get_texts(), labels, strict=True):
         slot.set_text(label)
+    fonts.cover(ax)

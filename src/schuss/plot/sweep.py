@@ -45,14 +45,14 @@ def rates(
     ax = style.axes(ax)
     bottom, top = scale_values(ax, values[~diverged].min(initial=start), start, None)
     shown = np.where(diverged, np.nan, np.maximum(values, start * 1e-16 if bottom > 0 else bottom))
-    ax.axhline(start, color=style.INK, linewidth=0.8, linestyle=":")
+    at_start = {"color": style.INK, "linewidth": 0.8, "linestyle": ":"}
+    ax.axhline(start, **at_start)
     ax.plot(tried, shown, marker="o", markersize=3.5, **style.pen(0))
     cross = {**style.dots(1), "marker": "x", "markersize": 5}
     ax.plot(tried[diverged], np.full(diverged.sum(), top), clip_on=False, in_layout=False, **cross)
     ax.set_xscale("log")
     _name_regions(ax, tried, np.log(shown) if ax.get_yscale() == "log" else shown, diverged)
     style.frame(ax, "learning rate", f"objective after {max_iter} {'epochs' if is_model else 'steps'}")
-    at_start = {"color": style.INK, "linewidth": 0.8, "linestyle": ":"}
     style.legend(ax, [("at the end", style.pen(0)), ("at the start", at_start), ("diverged", cross)])
     return ax
 
