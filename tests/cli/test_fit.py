@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -105,6 +106,11 @@ def test_reference_runs(run, flags, expected):
         ("-o -", "--json"),
         ("-o a.png --plot ./a.png", "same file"),
         ("--class-weight balanced", "needs classes"),
+        ("--quantile 0.9", "--quantile needs --loss quantile"),
+        ("--loss quantile --delta 2", "--delta needs --loss huber"),
+        ("--validation-fraction 0.3", "--validation-fraction needs --early-stopping"),
+        ("--n-iter-no-change 9", "--n-iter-no-change needs --early-stopping"),
+        ("--l1-ratio 1", "--l1-ratio needs --alpha"),
     ],
 )
 def test_flags_that_cannot_be_obeyed_are_refused(run, flags, words):
@@ -244,3 +250,70 @@ def test_a_workbook_past_the_limits_is_refused(run, monkeypatch):
     assert "stray cells" in run("fit", "stray.xlsx", "--target", "y", status=1)
     monkeypatch.setattr("schuss.tables.formats.workbook._MOST_BYTES", 1000)
     assert "unpacks to over" in run("fit", "formatted.xlsx", "--target", "y", status=1)
+
+
+def write_ods(name, rows, gap=(0, 0)):
+    """A spreadsheet with one more cell, after ``gap`` empty rows and columns, if there is a gap."""
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    row = "<table:table-row>{}</table:table-row>".format
+    body = "".join(row("".join(map(cell, cells))) for cells in rows)
+    if any(gap):
+        body += (
+            f'<table:table-row table:number-rows-repeated="{gap[0]}"><table:table-cell/></table:table-row>'
+        )
+        body += row(f'<table:table-cell table:number-columns-repeated="{gap[1]}"/>{cell("stray")}')
+    with zipfile.ZipFile(name, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="Data">{body}</table:table>')
+    return name
+
+
+LINE = [["x", "y"], [1, 3], [2, 5], [4, 9]]
+
+
+@pytest.mark.parametrize("rows", [LINE, []])
+def test_an_ods_sheet_past_the_limit_is_refused(run, rows):
+    table = write_ods("t.ods", rows, gap=(1_000_000, 16_000))
+    assert "100,000,000 cells" in run("fit", table, "--target", "y", "--skip", 0, status=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("t.csv", "--sheet Data"),
+        ("t.ods", "--separator ;"),
+        ("t.ods", "--encoding cp1252"),
+        ("t.parquet", "--skip 1"),
+        ("t.parquet", "--no-header"),
+        ("t.svm", "--skip 1"),
+        ("t.svm", "--header"),
+    ],
+)
+def test_a_flag_for_another_format_is_refused(run, name, flags):
+    pl.read_csv(write("x,y\n1,3\n2,5\n4,9\n", "t.csv")).write_parquet("t.parquet")
+    write_ods("t.ods", LINE)
+    write("3 1:1\n5 1:2\n9 1:4\n", "t.svm")
+    fit = ["fit", name, "--target", "label" if name == "t.svm" else "y", "-o", "m.json"]
+    run(*fit)
+    for command in (fit, ["predict", "m.json", name]):
+        assert f"{flags.split()[0]} does not apply to {name}" in run(*command, *flags.split(), status=1)
+
+
+def test_a_folder_holds_every_format_and_a_flag_may_suit_one_file(run):
+    Path("folder").mkdir()
+    write("x;y\n5;11\n6;13\n", "folder/1.csv")
+    write_ods("folder/2.ods", LINE)
+    result = run("fit", "folder", "--target", "y", "--separator", ";", "--sheet", "Data", "--json")
+    assert (result["rows"], result["coefficients"]["x"]) == pytest.approx((5, 2))
+
+
+def test_predictions_are_not_given_another_format_s_name(run):
+    run("fit", PENGUINS, "--target", "species", "-o", "m.json")
+    assert "plain CSV" in run("predict", "m.json", PENGUINS, "-o", "p.xlsx", status=1)
+    assert not Path("p.xlsx").exists()
+
+
+def test_wide_letters_keep_the_columns_in_line(run):
+    lines = run("fit", write("面积,rooms,y\n1,0,3\n0,1,4\n1,1,6\n2,1,8\n"), "--target", "y").splitlines()
+    assert lines[4:6] == ["面积                   2", "rooms                  3"]

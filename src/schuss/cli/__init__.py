@@ -54,6 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
+            # Pictures warn once of a missing font, where Matplotlib would for every letter.
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
             return app(arguments, prog_name="schuss", standalone_mode=False) or 0
     except Exception as error:
         note(f"Error: {_explain(error)}")

@@ -1,17 +1,21 @@
 """``schuss fit``: a linear model of one column of a table."""
 
-import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from schuss.cli import reading as flags
+from schuss.cli import rule_flags
 from schuss.cli.output import check_picture, note
-from schuss.cli.rule_flags import rules_from
+from schuss.cli.rule_flags import number_or_word, rules_from
 from schuss.errors import number
+
+if TYPE_CHECKING:
+    from schuss.linear.options import Options
+    from schuss.tables.dataset import Dataset
 
 _COLUMN = "COLUMN"
 _WORTH_PRELOADING = 2**23
@@ -50,14 +54,12 @@ def fit(
     delta: Annotated[str, Option(metavar="NUMBER", help="Huber's threshold.")] = "auto",
     class_weight: Annotated[str | None, Option(metavar="balanced", help="Weigh the classes equally.")] = None,
     rule: Annotated[str, Option(metavar="NAME", help="auto, or one of the nine rules.")] = "auto",
-    learning_rate: Annotated[
-        str, Option(metavar="RATE", help="auto, or a number for the textbook rule.")
-    ] = "auto",
-    momentum: Annotated[float | None, Option(help="A setting of the rule.")] = None,
-    rho: Annotated[float | None, Option(help="A setting of the rule.")] = None,
-    beta1: Annotated[float | None, Option(help="A setting of the rule.")] = None,
-    beta2: Annotated[float | None, Option(help="A setting of the rule.")] = None,
-    eps: Annotated[float | None, Option(help="A setting of the rule.")] = None,
+    learning_rate: rule_flags.LearningRate = "auto",
+    momentum: rule_flags.Momentum = None,
+    rho: rule_flags.Rho = None,
+    beta1: rule_flags.Beta = None,
+    beta2: rule_flags.Beta = None,
+    eps: rule_flags.Eps = None,
     batch_size: Annotated[int | None, Option(help="Rows in a step; by default, all.")] = None,
     max_iter: Annotated[int | None, Option(help="The most epochs to run.")] = None,
     tol: Annotated[
@@ -99,15 +101,7 @@ def fit(
     from schuss.tables.spool import Budget
     from schuss.tables.table import open_table
 
-    if str(output) == "-":
-        raise ValueError(
-            "--output needs a file for the model. For coefficients on standard output, use --json"
-        )
-    flags.check_output(output, table)
-    if plot:
-        check_picture(plot)
-        if output and output.resolve() == plot.resolve():
-            raise ValueError("--output and --plot name the same file")
+    _check_outputs(table, output, plot)
     chosen, *others = rules_from(
         [rule], momentum=momentum, rho=rho, beta1=beta1, beta2=beta2, eps=eps
     ).values()
@@ -115,12 +109,13 @@ def fit(
         raise ValueError("A fit takes one --rule")
     options = Options(
         loss=loss or "squared_error", alpha=alpha, l1_ratio=l1_ratio, fit_intercept=fit_intercept,
-        quantile=quantile, delta=_number_or_word(delta), class_weight=class_weight,
-        rule=chosen, learning_rate=_number_or_word(learning_rate), batch_size=batch_size,
+        quantile=quantile, delta=number_or_word(delta), class_weight=class_weight,
+        rule=chosen, learning_rate=number_or_word(learning_rate), batch_size=batch_size,
         max_iter=max_iter, tol=tol, stop_at=stop_at, shuffle=shuffle, early_stopping=early_stopping,
         validation_fraction=validation_fraction, n_iter_no_change=n_iter_no_change,
         n_jobs=n_jobs, random_state=seed, progress="auto" if progress is None else progress,
     )  # fmt: skip
+    _check_settings(options)
     request = Request(
         target, features or (), ignore or (), categorical or (), weight, options.classifies if loss else None,
         number("--holdout", holdout, high=1), seed, options.progress,
@@ -138,12 +133,9 @@ def fit(
             note(line)
         data = Dataset(source, request, budget, note)
     with data:
-        if class_weight and data.target.classes is None:
-            raise ValueError(
-                f"--class-weight needs classes, but {data.encoding.target!r} is fitted as a number"
-            )
         if not loss and data.target.classes is not None:
             options = dataclasses.replace(options, loss="log_loss")
+        _check_task(options, data)
         if len(data.training) == 1:
             rows: storage.Rows = storage.in_memory(*data.training[0](), n_jobs)
         else:
@@ -161,7 +153,35 @@ def fit(
         model_file.write(output, model_file.Saved(options, model, names, data.encoding.to_json()))
 
 
-def _number_or_word(text: str) -> Any:
-    with contextlib.suppress(ValueError):
-        return float(text)
-    return text
+def _check_outputs(table: Path, output: Path | None, plot: Path | None) -> None:
+    if str(output) == "-":
+        raise ValueError(
+            "--output needs a file for the model. For coefficients on standard output, use --json"
+        )
+    flags.check_output(output, table)
+    if plot:
+        check_picture(plot)
+        if output and output.resolve() == plot.resolve():
+            raise ValueError("--output and --plot name the same file")
+
+
+def _check_settings(options: "Options") -> None:
+    """Refuses a setting of something that is not in use, which would be dropped."""
+    for name, owner, is_in_use in (
+        ("quantile", "--loss quantile", options.loss == "quantile"),
+        ("delta", "--loss huber", options.loss == "huber"),
+        ("validation_fraction", "--early-stopping", options.early_stopping),
+        ("n_iter_no_change", "--early-stopping", options.early_stopping),
+    ):
+        if not is_in_use and getattr(options, name) != getattr(type(options), name):
+            raise ValueError(f"--{name.replace('_', '-')} needs {owner}")
+
+
+def _check_task(options: "Options", data: "Dataset") -> None:
+    """Refuses the settings that would be dropped once the target has proved to be a number."""
+    if options.classifies:
+        return
+    if options.class_weight:
+        raise ValueError(f"--class-weight needs classes, but {data.encoding.target!r} is fitted as a number")
+    if options.l1_ratio and options.alpha is None:
+        raise ValueError("--l1-ratio needs --alpha, since a regression has no penalty by default")

@@ -8,8 +8,8 @@ import typer
 from typer import Option
 from typer.core import TyperCommand
 
-from schuss.cli import output
-from schuss.cli.rule_flags import rules_from
+from schuss.cli import output, rule_flags
+from schuss.cli.rule_flags import number_or_word, rules_from
 from schuss.tables import atomic
 
 _NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf)"
@@ -53,16 +53,12 @@ def minimize(
             "adamax or nadam. Several, or all, run a race.",
         ),
     ] = None,
-    learning_rate: Annotated[
-        str, Option(metavar="RATE", help="auto, or a number for exactly the textbook rule.")
-    ] = "auto",
-    momentum: Annotated[float | None, Option(help="A setting of momentum and nesterov.")] = None,
-    rho: Annotated[float | None, Option(help="A setting of adadelta and rmsprop.")] = None,
-    beta1: Annotated[float | None, Option(help="A setting of adam, adamax and nadam.")] = None,
-    beta2: Annotated[float | None, Option(help="A setting of adam, adamax and nadam.")] = None,
-    eps: Annotated[
-        float | None, Option(help="A setting of the rules that divide by the gradient's size.")
-    ] = None,
+    learning_rate: rule_flags.LearningRate = "auto",
+    momentum: rule_flags.Momentum = None,
+    rho: rule_flags.Rho = None,
+    beta1: rule_flags.Beta = None,
+    beta2: rule_flags.Beta = None,
+    eps: rule_flags.Eps = None,
     max_iter: Annotated[int | None, Option(help="The most steps to take.")] = None,
     tol: Annotated[
         float | None,
@@ -111,9 +107,7 @@ def minimize(
         _numbers("--x0", x0) or None,
         rules=rules_from(rule or ["auto"], momentum=momentum, rho=rho, beta1=beta1, beta2=beta2, eps=eps),
         bounds=list(zip(limits[::2], limits[1::2], strict=True)) or None,
-        learning_rate=float(learning_rate)
-        if re.fullmatch(_NUMBER, learning_rate.strip(), re.I)
-        else learning_rate,
+        learning_rate=number_or_word(learning_rate),
         max_iter=max_iter,
         tol=tol,
         stop_at=stop_at,

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import operator
 import os
 import sys
 import unicodedata
@@ -53,9 +54,16 @@ def _print(text: str, stream: IO[str]) -> None:
 def print_table(rows: Sequence[Sequence[object]]) -> None:
     """Prints rows in columns: the first aligned left, the others right. Floats get six digits."""
     cells = [[f"{cell:.6g}" if isinstance(cell, float) else safe(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for name, *values in cells:
-        _print("  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])]).rstrip(), sys.stdout)
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = [row[0] + gaps[0], *map(operator.add, gaps[1:], row[1:])]
+        _print("  ".join(padded).rstrip(), sys.stdout)
+
+
+def _width(text: str) -> int:
+    """The places that it takes in a terminal: two for each Chinese, Japanese or Korean letter."""
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
 def print_json(value: Any) -> None:

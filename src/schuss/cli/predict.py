@@ -4,8 +4,9 @@ import contextlib
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,6 +16,7 @@ from schuss.progress import Progress
 from schuss.tables import atomic
 
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![\d.]*$)")
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".gz")
 
 
 def predict(
@@ -43,6 +45,8 @@ def predict(
 
     output = None if str(output) == "-" else output
     flags.check_output(output, table, model)
+    if output and output.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"Predictions are written as plain CSV, not {output.suffix}. Name a .csv file")
     saved = model_file.read(model)
     fitted, layout = saved.model, _encoding(saved)
     if proba and saved.options.loss != "log_loss":
@@ -56,11 +60,7 @@ def predict(
         source = stack.enter_context(open_table(table, layout.reading(reading)))
         for line in source.notes:
             note(line)
-        stream = (
-            stack.enter_context(stack.enter_context(atomic.replacing(output)).open("wb"))
-            if output
-            else sys.stdout.buffer
-        )
+        stream = stack.enter_context(_destination(output))
         progress = stack.enter_context(Progress("auto", unit="row"))
         shown = safe if stream.isatty() else str
         labels = [] if fitted.classes is None else [shown(label) for label in fitted.classes.tolist()]
@@ -73,11 +73,8 @@ def predict(
             X = layout.matrix(values, layout.is_sparse(len(values[0])))
             results = [cells.gather(fitted.class_indices(X)) if labels else fitted.predict(X)]
             results += list(fitted.probabilities(X).T) if proba else []
-            stream.write(
-                pl.DataFrame(dict(zip(heads, results, strict=True)))
-                .write_csv(include_header=not rows)
-                .encode()
-            )
+            frame = pl.DataFrame(dict(zip(heads, results, strict=True)))
+            stream.write(frame.write_csv(include_header=not rows).encode())
             unknown.update(
                 {each.name: each.unknown(part) for each, part in zip(layout.columns, values, strict=True)}
             )
@@ -86,13 +83,17 @@ def predict(
             stream.write(pl.DataFrame(schema=heads).write_csv().encode())
         stream.flush()
     for column in layout.columns:
-        if unknown[column.name]:
-            what = (
-                "missing, filled with the training mean"
-                if hasattr(column, "fill")
-                else "unseen in training, given no effect"
-            )
-            note(f"{column.name}: {unknown[column.name]:,} {what}")
+        if count := unknown[column.name]:
+            note(f"{column.name}: {count:,} {column.unknown_fate}")
+
+
+@contextlib.contextmanager
+def _destination(path: Path | None) -> Iterator[IO[bytes]]:
+    if path is None:
+        yield sys.stdout.buffer
+    else:
+        with atomic.replacing(path) as temporary, temporary.open("wb") as stream:
+            yield stream
 
 
 def _encoding(saved: Any) -> Any:

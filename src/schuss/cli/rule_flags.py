@@ -1,6 +1,21 @@
-"""From ``--rule`` and the flags for a rule's settings to rules."""
+"""The flags for a rule, its settings and its rate, which ``minimize`` and ``fit`` share."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
+
+LearningRate = Annotated[str, Option(metavar="RATE", help="auto, or a number for exactly the textbook rule.")]
+Momentum = Annotated[float | None, Option(help="A setting of momentum and nesterov.")]
+Rho = Annotated[float | None, Option(help="A setting of adadelta and rmsprop.")]
+Beta = Annotated[float | None, Option(help="A setting of adam, adamax and nadam.")]
+Eps = Annotated[float | None, Option(help="A setting of the rules that divide by the gradient's size.")]
+
+
+def number_or_word(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def rules_from(texts: list[str], **settings: float | None) -> dict[str, Any]:

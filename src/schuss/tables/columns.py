@@ -62,6 +62,8 @@ class Evidence:
 class Column:
     name: str
     kind: ClassVar[str]
+    unknown_fate: ClassVar[str] = "unseen in training, given no effect"
+    """What becomes of the values that `unknown` counts."""
 
     @property
     def features(self) -> list[str]:
@@ -87,6 +89,7 @@ class Column:
 class Measure(Column):
     """One feature. A missing value becomes ``fill``, and is refused if there is none."""
 
+    unknown_fate = "missing, filled with the training mean"
     fill: float | None = None
     unit: str = ""
 

@@ -189,16 +189,13 @@ class Dataset(contextlib.ExitStack):
             size = 3 * values.size
         else:
             size = rows * (12 * len(encoding.columns) if sparse else 8 * encoding.width)
-        chunks = values.drain()
-        if rows and size <= self._budget.held and not values.on_disk:
-            chunks = iter([_joined(list(chunks))])
-            size = 0
-        for chunk in chunks:
+        fits = size <= self._budget.held and not values.on_disk
+        for chunk in [_joined(list(values.drain()))] if rows and fits else values.drain():
             X = encoding.matrix([chunk[column.name] for column in encoding.columns], sparse)
             weight = chunk[self._weight].to_numpy() if self._weight else None
-            parts.append(
-                Part(X, self.target.encode(chunk[self._target]), weight), max(size, values.size * bool(size))
-            )
+            part = Part(X, self.target.encode(chunk[self._target]), weight)
+            # Parts that will not all fit go straight to disk.
+            parts.append(part, 0 if fits else self._budget.held + 1)
         return list(parts.loaders)
 
 

@@ -24,7 +24,7 @@ from schuss.tables.formats.source import Reading, Source, folded, text_blocks
 from schuss.tables.formats.svmlight import Svmlight, is_svmlight
 from schuss.tables.formats.typed import Frame, Parquet
 
-_TABLE_FILE = re.compile(r"(?i).*\.(csv|tsv|tab|parquet|pq|xlsx|svm|svmlight|libsvm)(\.gz)?")
+_TABLE_FILE = re.compile(r"(?i).*\.(csv|tsv|tab|parquet|pq|xls[xmb]?|ods|svm|svmlight|libsvm)(\.gz)?")
 
 
 @dataclasses.dataclass
@@ -85,8 +85,13 @@ class Table:
 
     def chunks(self, names: Sequence[str], as_text: Collection[str] = ()) -> Iterator[Chunk]:
         """Reads these columns. Those not in ``as_text`` come as floats wherever they are plainly numbers."""
+        unobeyed, last = self.reading.format_flags(), list(self._files)[-1]
         for file, opener in self._files.items():
             with contextlib.nullcontext(self._first) if file == self.name else opener() as source:
+                # In a folder of mixed formats, it is enough that one file obeys a flag.
+                unobeyed = [flag for flag in unobeyed if flag not in source.flags]
+                if unobeyed and file == last:
+                    raise ValueError(f"{unobeyed[0]} does not apply to {file}, which is {source.description}")
                 if not source.has_header and len(source.names) != len(self.names):
                     raise ValueError(
                         f"{file} has {len(source.names)} columns, but {self.name} has {len(self.names)}"

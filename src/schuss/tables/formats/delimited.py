@@ -19,6 +19,9 @@ from schuss.tables.formats.source import LONGEST_LINE, Reading, text_blocks
 
 
 class Delimited(Grid):
+    description = "delimited text"
+    flags = (*Grid.flags, "--separator", "--encoding")
+
     def __init__(self, stream: IO[bytes], reading: Reading) -> None:
         self._stream, self._reading = stream, reading
         csv.field_size_limit(LONGEST_LINE)

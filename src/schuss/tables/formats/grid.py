@@ -22,6 +22,7 @@ Row = Sequence[str]
 class Grid(Source):
     """A source whose header has to be looked for."""
 
+    flags: tuple[str, ...] = ("--skip", "--header", "--no-header")
     first_row: int
     """Where the data start."""
 

@@ -42,10 +42,25 @@ class Reading:
         except LookupError:
             raise ValueError(f"--encoding {self.encoding!r} is unknown. Try cp1252 or utf-16") from None
 
+    def format_flags(self) -> list[str]:
+        """Those of the given flags that only some formats can obey."""
+        given = {
+            "--separator": self.separator is not None,
+            "--encoding": codecs.lookup(self.encoding).name != "utf-8",
+            "--header": self.header is True,
+            "--no-header": self.header is False,
+            "--skip": bool(self.skip),
+            "--sheet": self.sheet is not None,
+        }
+        return [flag for flag, is_given in given.items() if is_given]
+
 
 class Source:
     """One file's rows."""
 
+    description: str
+    flags: tuple[str, ...] = ()
+    """The `Reading.format_flags` that this format obeys."""
     names: list[str]
     has_header = True
     decimal: str | None = None

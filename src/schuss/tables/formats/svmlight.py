@@ -25,6 +25,9 @@ def is_svmlight(text: str) -> bool:
 
 
 class Svmlight(Source):
+    description = "an svmlight file"
+    flags = ("--encoding", "--no-header")
+
     def __init__(self, stream: IO[bytes], reading: Reading) -> None:
         self._stream, self._reading = stream, reading
         self.names = [LABEL, PAIRS]

@@ -11,6 +11,9 @@ from schuss.tables.formats.source import Reading, Source
 
 
 class Parquet(Source):
+    description = "a Parquet file"
+    flags = ("--header",)
+
     def __init__(self, stream: IO[bytes], reading: Reading) -> None:
         self._stream, self._chunk_bytes = stream, reading.chunk_bytes
         schema = self._scan().collect_schema()

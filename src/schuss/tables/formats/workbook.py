@@ -7,26 +7,32 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import IO, Any
 
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from schuss.errors import unknown
 from schuss.tables.formats.grid import HEAD_ROWS, Grid, columns_of
 from schuss.tables.formats.source import Reading, folded
 
 _MOST_BYTES, _MOST_CELLS = 2 * 10**9, 10**8
-_DECLARED_CORNER = re.compile(rb'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
-_FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^<>]*(?<!/)><(?!/)')
+_SPAN = f"over {_MOST_CELLS:,} cells, the limit"
+_SPAN_ADVICE = "Delete stray cells far from the table, or save it as CSV"
 
 
 class Workbook(Grid):
+    description = "a workbook"
+    flags = (*Grid.flags, "--sheet")
+
     def __init__(self, stream: IO[bytes], reading: Reading) -> None:
         try:
-            _check_size(stream)
+            _check_unpacked_size(stream)
             book = CalamineWorkbook.from_filelike(stream)
             name = _choose_sheet(book, reading)
-            self._rows = book.get_sheet_by_name(name).to_python(skip_empty_area=reading.skip is None)
+            self._rows = _sheet(book, name).to_python(skip_empty_area=reading.skip is None)
         except (CalamineError, zipfile.BadZipFile) as error:
-            raise ValueError(f"It is not a readable workbook ({error})") from None
+            # Calamine refuses as many cells itself, but then calls an ods file one of unknown format.
+            raise ValueError(
+                f"It is not a readable workbook, or a sheet spans {_SPAN} ({error}). {_SPAN_ADVICE}"
+            ) from None
         head = self._rows[: HEAD_ROWS + (reading.skip or 0)]
         self.find_table([[_text(cell, ".") for cell in row] for row in head], reading)
         typed_as_text = [[cell if isinstance(cell, str) else "" for cell in row] for row in head]
@@ -39,31 +45,22 @@ class Workbook(Grid):
         yield columns_of(rows, len(columns))
 
 
-def _check_size(stream: IO[bytes]) -> None:
-    """Refuses what would fill the memory. One stray cell is enough, since a sheet is held as a rectangle."""
+def _check_unpacked_size(stream: IO[bytes]) -> None:
     if zipfile.is_zipfile(stream):
         with zipfile.ZipFile(stream) as archive:
-            parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
-            if sum(part.file_size for part in parts) > _MOST_BYTES:
-                raise ValueError(f"It unpacks to over {_MOST_BYTES / 1e9:g} GB, the limit. Save it as CSV")
-            for part in parts:
-                with archive.open(part) as sheet:
-                    declared = _area(_DECLARED_CORNER, sheet.read(4096))
-                # The declared corner counts cells that hold only formatting, which cost nothing.
-                if declared > _MOST_CELLS and _area(_FILLED_CELL, archive.read(part)) > _MOST_CELLS:
-                    raise ValueError(
-                        f"A sheet spans over {_MOST_CELLS:,} cells, the limit. "
-                        "Delete stray cells far from the table, or save it as CSV"
-                    )
+            parts = [part for part in archive.infolist() if part.filename.endswith((".xml", ".bin"))]
+        if sum(part.file_size for part in parts) > _MOST_BYTES:
+            raise ValueError(f"It unpacks to over {_MOST_BYTES / 1e9:g} GB, the limit. Save it as CSV")
     stream.seek(0)
 
 
-def _area(address: re.Pattern[bytes], xml: bytes) -> int:
-    """How many cells lie between A1 and the farthest row and column among the addresses."""
-    letters, height = b"", 0
-    for found in address.finditer(xml):
-        letters, height = max(letters, found[1].rjust(3, b"@")), max(height, int(found[2]))
-    return height * sum((letter - ord("@")) * 26**place for place, letter in enumerate(reversed(letters)))
+def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    """Its rows may be held as a rectangle from A1, so one stray cell is enough to fill the memory."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    last_row, last_column = sheet.end or (0, 0)
+    if (last_row + 1) * (last_column + 1) > _MOST_CELLS:
+        raise ValueError(f"The sheet {name!r} spans {_SPAN}. {_SPAN_ADVICE}")
+    return sheet
 
 
 def _choose_sheet(book: CalamineWorkbook, reading: Reading) -> str:
@@ -75,7 +72,7 @@ def _choose_sheet(book: CalamineWorkbook, reading: Reading) -> str:
     expected, fallbacks = set(map(folded, reading.expected)), []
     for sheet in book.sheets_metadata:
         if sheet.visible == SheetVisibleEnum.Visible:
-            head = book.get_sheet_by_name(sheet.name).to_python(nrows=HEAD_ROWS)
+            head = _sheet(book, sheet.name).to_python(nrows=HEAD_ROWS)
             if expected and any(expected <= {folded(_text(cell, ".")) for cell in row} for row in head):
                 return sheet.name
             if len(head) > 1 and len(head[0]) > 1:
