@@ -317,3 +317,9 @@ def test_predictions_are_not_given_another_format_s_name(run):
 def test_wide_letters_keep_the_columns_in_line(run):
     lines = run("fit", write("面积,rooms,y\n1,0,3\n0,1,4\n1,1,6\n2,1,8\n"), "--target", "y").splitlines()
     assert lines[4:6] == ["面积                   2", "rooms                  3"]
+
+
+def test_line_endings_may_change_late_in_a_file(run):
+    table = write("x,y\n" + "1,3\n2,5\n" * 10_000 + "3,7\r4,9\r5,11\r\n")
+    result = run("fit", table, "--target", "y", "--json", "--memory", "1MB")
+    assert (result["rows"], result["coefficients"]["x"]) == pytest.approx((20_003, 2))

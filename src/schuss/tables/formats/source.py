@@ -4,7 +4,7 @@ import codecs
 import dataclasses
 import io
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import IO
 
 import polars as pl
@@ -82,32 +82,22 @@ def folded(name: str) -> str:
 def text_blocks(stream: IO[bytes], reading: Reading, size: int) -> Iterator[bytes]:
     """The file from its start as UTF-8, in blocks of about ``size`` bytes that end where a row does."""
     stream.seek(0)
-    as_it_is = (
-        codecs.lookup(reading.encoding).name == "utf-8"
-        and b"\r" not in (stream.read(2**16).replace(b"\r\n", b"")[:-1])
-    )
-    stream.seek(0)
-    if as_it_is:
-        yield from _blocks(stream.read, stream.readline, size)
-        return
     text = io.TextIOWrapper(stream, reading.encoding)
     try:
-        yield from _blocks(lambda n: text.read(n).encode(), lambda n: text.readline(n).encode(), size)
+        while start := text.read(size):
+            yield (start + _rest_of_row(text, start)).encode().removeprefix(codecs.BOM_UTF8)
     finally:
         if not stream.closed:
             text.detach()
 
 
-def _blocks(read: Callable[[int], bytes], read_line: Callable[[int], bytes], size: int) -> Iterator[bytes]:
-    block = read(size).removeprefix(codecs.BOM_UTF8)
-    while block:
-        lines = [block, read_line(LONGEST_LINE)]
-        if len(lines[1]) >= LONGEST_LINE:
-            raise ValueError(f"A line is longer than {LONGEST_LINE >> 20} MB")
-        # A quoted cell may hold line breaks. A stray quote, as in 5'10", never closes, hence the limit.
-        quotes = sum(line.count(b'"') for line in lines if b'"' in line)
-        while quotes % 2 and lines[-1] and len(lines) < 10_000:
-            lines.append(read_line(LONGEST_LINE))
-            quotes += lines[-1].count(b'"')
-        yield b"".join(lines)
-        block = read(size)
+def _rest_of_row(text: IO[str], start: str) -> str:
+    lines = [text.readline(LONGEST_LINE)]
+    if len(lines[0]) >= LONGEST_LINE:
+        raise ValueError(f"A line is longer than {LONGEST_LINE >> 20} MB")
+    # A quoted cell may hold line breaks. A stray quote, as in 5'10", never closes, hence the limit.
+    quotes = sum(part.count('"') for part in (start, lines[0]) if '"' in part)
+    while quotes % 2 and lines[-1] and len(lines) < 10_000:
+        lines.append(text.readline(LONGEST_LINE))
+        quotes += lines[-1].count('"')
+    return "".join(lines)
