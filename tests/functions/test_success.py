@@ -89,6 +89,40 @@ def test_leaves_saddles_and_accepts_valleys_of_minima(as_function, formula, star
 
 
 @pytest.mark.parametrize(
+    ("formula", "start", "least"),
+    [
+        ("(y - x**2) * (y - 2*x**2) + x**6", [0, 0], -1 / 432),
+        ("(y - x**2) * (y - 2*x**2) + x**6 + 1", [0, 0], 1 - 1 / 432),
+        ("(y - x**2) * (y - 2*x**2) + x**6", [0, 1], -1 / 432),
+        ("(y - x**2)**2 + x**5 + x**6", [0, 0], -(5**5) / 6**6),
+        ("(y - x**2)**2 + x**5 + x**6 + 1", [0, 0], 1 - 5**5 / 6**6),
+        ("(y - x**2)**2 + 1 - exp(-(40*x - 7)**2)", [0, 0], 0),
+        ("(x**2 + y**2 - 1)**2", [3, 1], 0),
+    ],
+)
+@pytest.mark.parametrize("bounds", [None, (-2, 3)])
+def test_follows_a_curved_valley_where_every_straight_line_rises(as_function, formula, start, least, bounds):
+    result = minimize(as_function(formula), start, bounds=bounds)
+    assert result.success, result.message
+    assert result.fun == pytest.approx(least, abs=1e-12)
+
+
+def test_a_peak_that_has_collapsed_onto_one_observation_widens_again():
+    times = np.arange(-10.0, 11.0)
+    heights = np.exp(-(((times - 0.5) / 3) ** 2))
+
+    def squares(b):
+        distance = (times - b[1]) / b[2]
+        peak = np.exp(-(distance**2))
+        residual, lean = b[0] * peak - heights, 2 * b[0] * peak * distance / b[2]
+        return residual @ residual, 2 * np.array([peak, lean, lean * distance]) @ residual
+
+    result = minimize(squares, [1, 3.1, 0.17], jac=True)
+    assert result.success
+    np.testing.assert_allclose(abs(result.x), [1, 0.5, 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
     ("formula", "start", "reason"),
     [
         ("-x", 1, "unbounded"),

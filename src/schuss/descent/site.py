@@ -12,6 +12,7 @@ from schuss.descent.objective import Objective, Point
 from schuss.descent.probes import Sighting, scan
 from schuss.descent.run import Stop
 from schuss.descent.step import clip
+from schuss.descent.valley import follow_valley
 
 UNDERFLOW = 1e-290
 """A value this small has not reached a minimum of 0: it is running out of digits on the way to one."""
@@ -115,6 +116,8 @@ class Site:
                 sides.append(seen := scan(objective, self.point, way, length, self.noise))
                 if -math.inf < seen.change < 0:
                     return Stop.SADDLE if seen.length > 1e-3 else Stop.MAX_ITER, objective.at(seen.x)
+                if (lower := self._fall_round_bend(seen, curvature)) is not None:
+                    return Stop.SADDLE, lower
             nearer, further = sorted(sides, key=lambda side: side.length)
             rise = nearer.change + further.change
             if nearer.length == length and not math.isfinite(rise):
@@ -147,6 +150,16 @@ class Site:
             if abs(way := -hull @ shares).max() <= self._tol:
                 return True
         return False
+
+    def _fall_round_bend(self, seen: Sighting, curvature: float) -> Point | None:
+        """A rise that the curvature does not explain may be the wall of a valley that bends away."""
+        model, apparent = self.model, 2 * seen.change / seen.length**2
+        stiffer = model.curvatures > max(apparent, 4 * curvature)
+        explained = abs(apparent - curvature) <= 0.2 * curvature
+        if model.stiffness is None or explained or not (apparent > 0 and stiffer.any()):
+            return None
+        walls = model.directions[stiffer] / np.sqrt(model.curvatures[stiffer, None])
+        return follow_valley(self._objective, self.point, seen.x, walls, 4 * (self.noise + model.gain))
 
     def _is_corner(self, move: np.ndarray, rise: float) -> bool:
         """Whether the ``rise`` on both sides grows in proportion to the distance, not to its square."""
