@@ -55,6 +55,8 @@ def minimise_functions():
     start = np.linspace(-1, 2, 11)
     for _ in range(3):
         schuss.minimize(lambda x: np.cosh(x - start[::-1]).sum(), start, bounds=[(-1, 2)] * 11)
+    schuss.minimize("cosh(x - 1) + (x * y - 3)^2", [0.5, 2])
+    schuss.minimize(lambda x: (x @ x, 2 * x), np.linspace(1, 2, 101), jac=True)
     for function, steps in [
         (lambda x: x @ x, LONG_RUN),
         ("x^2 + y^2 + z^2", VERY_LONG_RUN),

@@ -8,7 +8,9 @@ import scipy.special
 
 from schuss.functions.formula import parse
 from schuss.functions.grammar import ARITY, MAX_LENGTH
-from schuss.jit import kernel
+from schuss.jit import Kernel, kernel
+
+EVALUATE = Kernel(lambda program, x, gradient: program.evaluate(x, gradient), exact=True)
 
 
 def at(text, *x):
@@ -120,6 +122,26 @@ def test_in_a_kernel():
         gradient = np.empty(2)
         value = run(parse(text).inlined, x, gradient)
         np.testing.assert_allclose([value, *gradient], np.hstack(at(text, *x)), rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"{name}({', '.join('xy'[:n])}) + y" for name, n in ARITY.items()),
+        "x^2 - x^3 / y^4",
+        "2^x + y^0.5",
+        "atan2(0 * x, -1) + atan2(-0 * y, -1)",
+        "x + 0 * y^0",
+        "x * y^0",
+    ],
+)
+def test_a_program_agrees_with_python_to_the_last_bit(text):
+    program, gradient, random = parse(text).program(), np.empty(2), np.random.default_rng(0)
+    for x in random.normal(size=(500, 2)) * 10.0 ** random.integers(-2, 2, (500, 2)):
+        value = EVALUATE(program, x, gradient)
+        expected = np.hstack(at(text, *x))
+        np.testing.assert_array_equal(np.isfinite([value, *gradient]), np.isfinite(expected))
+        assert [value, *gradient] == expected.tolist() or not np.isfinite(expected).all()
 
 
 def test_pickles():

@@ -111,7 +111,7 @@ def test_compiled_steps_are_the_same(monkeypatch, rule, bounds, threshold):
     result = minimize(VALLEY, [-0.4, 0.7], **settings)
     assert [walker.whole for walker in walkers] == [threshold == "VERY_LONG_RUN"]
     np.testing.assert_allclose(result.x, expected.x, rtol=1e-10)
-    assert result.njev == expected.njev
+    assert (result.nfev, result.njev) == (expected.nfev, expected.njev)
 
 
 def spy_on_compiling(monkeypatch, threshold):

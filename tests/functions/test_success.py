@@ -12,6 +12,7 @@ from scipy.spatial.distance import pdist
 
 import schuss
 from schuss import minimize
+from schuss.descent import quasi_newton
 from schuss.functions.formula import parse
 from schuss.rules import RULES
 
@@ -349,3 +350,25 @@ for settings in ({}, {"rule": "adam", "learning_rate": 0.01, "max_iter": 500}):
     assert len({run.x.tobytes() for run in runs}) == 1
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("stride", [3, 500])
+@pytest.mark.parametrize(
+    ("formula", "start", "settings"),
+    [
+        (ROSENBROCK, [-1.2, 1], {}),
+        (ROSENBROCK, [-1.2, 1], {"max_iter": 7}),
+        (ROSENBROCK, [-1.2, 1], {"max_iter": 90, "tol": 0}),
+        (ROSENBROCK, [-1.2, 1], {"bounds": (-2, 0.5)}),
+        (POWELL, [3, -1, 0, 1], {}),
+        ("x - log(x)", 50, {}),
+        ("log(abs(x))", 1, {}),
+        ("x", 1, {}),
+    ],
+)
+def test_compiled_strides_take_the_steps_of_a_watched_run(monkeypatch, formula, start, settings, stride):
+    monkeypatch.setattr(quasi_newton._Engine, "RUNS", 0)
+    monkeypatch.setattr(quasi_newton, "_STRIDE", stride)
+    watched, result = (minimize(formula, start, trace=trace, **settings) for trace in (True, False))
+    for name in ("x", "fun", "reason", "nit", "nfev", "njev"):
+        np.testing.assert_array_equal(result[name], watched[name])

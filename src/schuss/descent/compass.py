@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from schuss.descent.line import UNKNOWN, Sample, has_fallen, narrow
-from schuss.jit import inline, kernel
+from schuss.jit import inline
 
 X, GRADIENT, TRIAL, DIRECTION, SCALING, FREE, FLOOR, LOW, HIGH = range(9)
 """The rows of ``vectors``."""
@@ -22,8 +22,8 @@ STATE = np.dtype(
     [(name, float) for name in ("length", "precision", "noise", "small", "first_value", "horizon")]
     + [(name, np.int64) for name in ("added", "tries", "idle", "steps_left")]
 )
-SEARCHING, STEPPED, PAUSED, RAN_AWAY, STALLED = range(5)
-"""What `respond` answers. All but the first and the last come after a step."""
+SEARCHING, STEPPED, PAUSED, RAN_AWAY, STALLED, BOTTOMLESS = range(6)
+"""What `respond` answers. Those between SEARCHING and STALLED come after a step."""
 
 _FLATNESS = 0.9
 _TRIES = 30
@@ -34,7 +34,7 @@ _PART = 0.1
 """A pair is left out if less than this share of its curvature lies in the free variables."""
 
 
-@kernel
+@inline
 def respond(vectors: Any, pairs: Any, line: Any, states: Any, value: float, gradient: Any) -> int:
     """Takes the value and gradient at the trial point, and sets the next trial point.
 
@@ -45,6 +45,8 @@ def respond(vectors: Any, pairs: Any, line: Any, states: Any, value: float, grad
     if state["length"] == 0:
         _move(vectors, gradient)
         return SEARCHING if _aim(vectors, pairs, line, state, value) < math.inf else STALLED
+    if value == -math.inf:
+        return BOTTOMLESS
 
     start, near = _sample(line[START]), _sample(line[NEAR])
     noise = state["precision"] * abs(start[1]) + state["noise"]
@@ -78,6 +80,23 @@ def respond(vectors: Any, pairs: Any, line: Any, states: Any, value: float, grad
     state["steps_left"] -= 1
     tired = settled or state["idle"] >= _IDLE_STEPS or state["steps_left"] == 0
     return PAUSED if close or tired or distance == math.inf else STEPPED
+
+
+def stride(
+    vectors: Any, pairs: Any, line: Any, states: Any, value: float, gradient: Any, program: Any, most: int
+) -> tuple[int, int, int]:
+    """Calls `respond`, and feeds it from ``program`` for ``most`` steps or until it answers otherwise.
+
+    Returns the last answer, and the counts of steps and of evaluations. Overwrites ``gradient``.
+    """
+    steps = evaluations = 0
+    while True:
+        answer = respond(vectors, pairs, line, states, value, gradient)
+        steps += SEARCHING < answer < STALLED
+        if answer > STEPPED or steps == most:
+            return answer, steps, evaluations
+        value = program.evaluate(vectors[TRIAL], gradient)
+        evaluations += 1
 
 
 @inline

@@ -9,8 +9,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dsyevd
 
-from schuss.descent.objective import DOUBLE, Objective, Point
+from schuss.descent.objective import DOUBLE, Objective, Point, peak
 from schuss.descent.step import clip
 
 FEW, MANY = 100, 500
@@ -78,12 +79,16 @@ class Gauge:
         return self._from_products(scaling, 100 + 2 * effort, enough)
 
     def _from_hessian(self) -> Model | None:
-        basis = np.diag(self._size) if self._free is None else _rows(self._size, self._free)
-        hessian = basis @ np.array([self._bend(row) for row in basis]).T
-        if not math.isfinite(hessian.sum()):
+        variables = np.arange(len(self._size)) if self._free is None else np.flatnonzero(self._free)
+        basis = np.zeros((len(variables), len(self._size)))
+        basis[np.arange(len(variables)), variables] = self._size[variables]
+        lengths = (self._spacing / self._size)[variables, None]
+        gradients = np.array([self._gradient_at(x) for x in self._centre + lengths * basis])
+        hessian = basis.dot(((gradients - self._at_centre) / lengths).T)
+        if not math.isfinite(peak(hessian.ravel())):
             return None
-        curvatures, turn = np.linalg.eigh(hessian + hessian.T)
-        curvatures, directions = curvatures / 2, turn.T @ basis
+        curvatures, turn = _eigen(hessian)
+        directions = turn.T.dot(basis)
         stiffest = float(max(-curvatures[0], curvatures[-1]))
         unsure = (1e-5 if self._exact else 1e-3) * stiffest
         firm = bool(curvatures[0] > unsure)
@@ -91,10 +96,10 @@ class Gauge:
             self._look_closer(directions, curvatures, abs(curvatures) <= unsure)
             order = np.argsort(curvatures)
             directions, curvatures = directions[order], curvatures[order]
-        slopes = directions @ self._gradient
+        slopes = directions.dot(self._gradient)
         stiffness = np.maximum(np.maximum(abs(curvatures), abs(slopes)), 1e-300)
         lengths = slopes / stiffness
-        step, gain = -lengths @ directions, lengths @ slopes / 2
+        step, gain = -lengths.dot(directions), lengths.dot(slopes) / 2
         return Model(step, gain, directions, curvatures, firm, stiffest, stiffness, hessian.diagonal())
 
     def _look_closer(self, directions: np.ndarray, curvatures: np.ndarray, soft: np.ndarray) -> None:
@@ -108,15 +113,15 @@ class Gauge:
             hessian = bends @ directions[soft].T - leaning @ coupling.T
             if not math.isfinite(hessian.sum()):
                 return
-            values, turn = np.linalg.eigh((hessian + hessian.T) / 2)
+            values, turn = _eigen(hessian)
             directions[soft] = turn.T @ (directions[soft] - leaning @ directions[~soft])
             curvatures[soft] = values
-            soft = soft & (abs(curvatures) < 1e-6 * abs(values).max())
+            soft = soft & (abs(curvatures) < 1e-6 * peak(values))
 
     def _from_products(self, scaling: np.ndarray | None, budget: int, enough: float) -> Model | None:
         metric = self._of_free(np.ones(len(self._size)) if scaling is None else scaling / scaling.max())
         step, solved, found = self._solve(-self._gradient, metric, 1e-6, budget, enough)
-        if abs(step / self._size).max() <= enough:
+        if peak(step / self._size) <= enough:
             # The gradient may have no part in a direction that curves down. An arbitrary vector has.
             pull = self._of_free(scatter(len(metric)) / np.sqrt(np.where(metric > 0, metric, 1.0)))
             found += self._solve(pull, metric, 0.1 / math.sqrt(len(metric)), budget, math.inf)[2]
@@ -132,21 +137,21 @@ class Gauge:
         self, pull: np.ndarray, metric: np.ndarray, accuracy: float, budget: int, enough: float
     ) -> tuple[np.ndarray, bool, list[tuple[float, np.ndarray]]]:
         """Solves ``Hessian @ step = pull``. Also: whether it did, and the extremes of curvature met."""
-        step, residual = np.zeros(len(pull)), pull / max(abs(pull).max(), 1e-300)
-        unit, search = abs(pull).max(), metric * residual
+        step, residual = np.zeros(len(pull)), pull / max(peak(pull), 1e-300)
+        unit, search = peak(pull), metric * residual
         first = square = residual @ search
         met: list[tuple[float, np.ndarray]] = []
         for _ in range(budget):
             if not square > accuracy**2 * first:
                 return step, True, met
-            norm = abs(search / self._size).max()
+            norm = peak(search / self._size)
             direction = search / norm
             bend = self._bend(direction)
             curvature, slope = direction @ bend, square / norm
             met = sorted([*met, (curvature, direction)], key=lambda each: each[0])
             del met[1:-1]
             step += unit * slope / max(abs(curvature), unit * slope) * direction
-            if not curvature > 0 or abs(step / self._size).max() > enough:
+            if not curvature > 0 or peak(step / self._size) > enough:
                 break
             residual -= slope / curvature * bend
             square, previous = residual @ (metric * residual), square
@@ -155,7 +160,7 @@ class Gauge:
 
     def _bend(self, direction: np.ndarray, central: bool = False) -> np.ndarray:
         """The Hessian times ``direction``."""
-        length = 1 / abs(direction / self._spacing).max()
+        length = 1 / peak(direction / self._spacing)
         if not central:
             return (self._gradient_at(self._centre + length * direction) - self._at_centre) / length
         length *= _WIDER if self._exact else 1.0
@@ -169,9 +174,7 @@ class Gauge:
         return vector if self._free is None else np.where(self._free, vector, 0.0)
 
 
-def _rows(size: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """The chosen rows of ``diag(size)``."""
-    columns = np.flatnonzero(chosen)
-    rows = np.zeros((len(columns), len(size)))
-    rows[np.arange(len(columns)), columns] = size[columns]
-    return rows
+def _eigen(hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of the symmetric part, without the set-up of NumPy's ``eigh``."""
+    doubled, vectors, _ = dsyevd(hessian + hessian.T, lower=True)
+    return doubled / 2, vectors

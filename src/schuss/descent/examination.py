@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schuss.descent.curvature import Model, scatter
-from schuss.descent.objective import Objective, Point
+from schuss.descent.objective import Objective, Point, peak
 from schuss.descent.probes import contradicts_gradient, inward, measure_noise
 from schuss.descent.run import Run, Stop, Stopped
 from schuss.descent.site import UNDERFLOW, Site
@@ -79,7 +79,7 @@ class Examiner:
     def _examine(self, point: Point, scaling: np.ndarray | None, careful: bool) -> Finding:
         """Most runs pass at the first try, so the noise is measured beforehand only if ``careful``."""
         objective = self._objective
-        if 0 < abs(point.value) < UNDERFLOW and 0 < abs(point.gradient).max() < UNDERFLOW:
+        if 0 < abs(point.value) < UNDERFLOW and 0 < peak(point.gradient) < UNDERFLOW:
             return Finding(Stop.PLATEAU, point)  # no digits are left to measure a curvature with
         if careful := careful or objective.differenced:
             measure_noise(objective, point)

@@ -11,6 +11,12 @@ from schuss.descent.step import Limits
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23
 
 
+def peak(vector: np.ndarray) -> np.float64:
+    """``abs(vector).max()``, at half its cost on a short vector."""
+    magnitude = abs(vector)
+    return magnitude[magnitude.argmax()]
+
+
 class Point(NamedTuple):
     x: np.ndarray
     value: float
@@ -46,9 +52,8 @@ class Objective:
 
     def __init__(self, start: np.ndarray, limits: Limits) -> None:
         self.limits = limits
-        magnitude = abs(start)
-        largest = float(magnitude.max())
-        self.floor = np.minimum(np.where(magnitude, magnitude, largest or 1.0), 1.0)
+        largest = float(peak(start))
+        self.floor = np.minimum(np.where(start, abs(start), largest or 1.0), 1.0)
         if limits is not None:
             np.minimum(self.floor, limits[1] - limits[0], out=self.floor, where=limits[0] < limits[1])
         self.extent = max(largest, 1.0)
@@ -69,8 +74,12 @@ class Objective:
         """A struct for kernels, whose ``evaluate(x, gradient)`` fills in the gradient."""
         raise NotImplementedError
 
+    def program(self) -> Any:
+        """If there is one: a struct like `inlined`, whose kernels are shared. It also returns the value."""
+        return None
+
     def count_inlined(self, gradients: int) -> None:
-        """Takes note of work that the `inlined` form has done."""
+        """Takes note of work that `inlined` or `program` has done."""
         self.gradients += gradients
 
     def at(self, x: np.ndarray) -> Point:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schuss.descent.curvature import scatter
-from schuss.descent.objective import SINGLE, Objective, Point
+from schuss.descent.objective import SINGLE, Objective, Point, peak
 from schuss.descent.step import clip
 
 
@@ -60,12 +60,12 @@ def scan(objective: Objective, point: Point, direction: np.ndarray, length: floa
         x = clip(point.x + length * direction, objective.limits)
         change = objective.value(x) - point.value
         # Far out, the terms of the function are larger, and so is their rounding.
-        hidden = noise * (1 + abs((x - point.x) / size).max())
+        hidden = noise * (1 + peak((x - point.x) / size))
         return Sighting(length, 0.0 if abs(change) <= hidden else change, x)
 
     flat, seen = None, look(length)
     while seen.change == 0:
-        if abs((seen.x - point.x) / size).max() < 1e-3 * seen.length > 1e-3:  # held by the bounds
+        if peak((seen.x - point.x) / size) < 1e-3 * seen.length > 1e-3:  # held by the bounds
             return seen
         if seen.length > 1e12:
             return seen._replace(length=math.inf)
@@ -83,7 +83,7 @@ def scan(objective: Objective, point: Point, direction: np.ndarray, length: floa
 
 def contradicts_gradient(objective: Objective, point: Point, direction: np.ndarray) -> bool:
     """Whether, at every length tried, the change in value is outside what the slopes at its ends allow."""
-    direction = direction / (abs(direction / objective.size(point.x)).max() or 1.0)
+    direction = direction / (peak(direction / objective.size(point.x)) or 1.0)
     evidence = 0
     for length in (1e-3, 1e-2) if objective.epsilon >= SINGLE else (1e-7, 1e-5, 1e-3):
         there = objective.at(clip(point.x + length * direction, objective.limits))

@@ -10,9 +10,14 @@ from schuss.descent import compass
 from schuss.descent.compass import FLOOR, GRADIENT, HIGH, LOW, SCALING, START, TRIAL, X
 from schuss.descent.curvature import MANY, Model
 from schuss.descent.examination import Examiner
-from schuss.descent.objective import Objective, Point
+from schuss.descent.objective import Objective, Point, peak
 from schuss.descent.run import Run, Stop, Stopped
 from schuss.jit import Kernel
+
+_FEW = 100
+"""With more variables, the steps are compiled from the first run, and their sums may be reordered."""
+_STRIDE = 500
+"""The most steps in one call of a kernel, so that Ctrl-C and the progress bar get their turn."""
 
 
 def solve(objective: Objective, point: Point, run: Run, examiner: Examiner) -> NoReturn:
@@ -42,33 +47,55 @@ class _Descent:
         self._guess_scaling(point)
         self._respond = (
             _ENGINE.for_a_run()
-            if n <= 100
-            else compass.respond.specialise(vectors, self._pairs, self._line, self._states, 0.0, self.scaling)
+            if n <= _FEW
+            else _respond_to_many.specialise(
+                vectors, self._pairs, self._line, self._states, 0.0, self.scaling
+            )
         )
 
     def go(self, point: Point) -> Point:
         """Descends from ``point`` until the steps are small or lead nowhere."""
         objective, vectors, state = self._objective, self._vectors, self._state
-        x, trial, n = vectors[X], vectors[TRIAL], len(point.x)
-        trial[:], vectors[FLOOR] = point.x, objective.floor
+        n = len(point.x)
+        vectors[TRIAL], vectors[FLOOR] = point.x, objective.floor
         state["length"], state["idle"] = 0.0, 0
         state["precision"], state["noise"] = 4 * objective.epsilon, objective.rounding(0.0)
         # If the way is long, a measured Hessian now and then costs little, and may shorten it greatly.
         state["steps_left"] = 4 * n + 60 + self._run.steps // 4 if n <= MANY else -1
-        evaluate, stepped, respond = objective.evaluate, self._run.stepped, self._respond
-        pairs, line, states = self._pairs, self._line, self._states
+        program = (
+            objective.program() if n <= _FEW and _ENGINE.is_much_used() and not self._run.watched else None
+        )
+        answer = self._step_by_step(point) if program is None else self._in_strides(point, program)
+        if answer in (compass.RAN_AWAY, compass.BOTTOMLESS):
+            raise Stopped(Stop.UNBOUNDED, vectors[X])
+        self._stalled = answer == compass.STALLED
+        return Point(vectors[X].copy(), self._line.item(START, 1), vectors[GRADIENT].copy())
+
+    def _step_by_step(self, point: Point) -> int:
+        vectors, pairs, line, states = self._vectors, self._pairs, self._line, self._states
+        evaluate, stepped, respond = self._objective.evaluate, self._run.stepped, self._respond
+        x, trial = vectors[X], vectors[TRIAL]
         answer = respond(vectors, pairs, line, states, point.value, point.gradient)
         while answer <= compass.STEPPED:
             value, gradient = evaluate(trial)
-            if value == -math.inf:
-                raise Stopped(Stop.UNBOUNDED, x)
             answer = respond(vectors, pairs, line, states, value, gradient)
             if compass.SEARCHING < answer < compass.STALLED:
                 stepped(x, value)
-        if answer == compass.RAN_AWAY:
-            raise Stopped(Stop.UNBOUNDED, x)
-        self._stalled = answer == compass.STALLED
-        return Point(x.copy(), float(line[START, 1]), vectors[GRADIENT].copy())
+        return answer
+
+    def _in_strides(self, point: Point, program: Any) -> int:
+        objective, run, vectors = self._objective, self._run, self._vectors
+        value, gradient = point.value, point.gradient.copy()
+        while True:
+            most = min(run.max_iter - run.steps, _STRIDE)
+            answer, steps, evaluations = _ENGINE.stride(
+                vectors, self._pairs, self._line, self._states, value, gradient, program, most
+            )
+            objective.count_inlined(evaluations)
+            run.stepped(vectors[X], self._line.item(START, 1), steps)
+            if answer > compass.STEPPED:
+                return answer
+            value, gradient = objective.evaluate(vectors[TRIAL])
 
     def learn(self, model: Model | None, point: Point) -> None:
         """Prepares to go on after an examination, with the curvature that it has measured."""
@@ -94,13 +121,13 @@ class _Descent:
             pressing = point.x == np.where(point.gradient > 0, *self._objective.limits)
             slopes[pressing | (slopes == math.inf)] = 0.0
         weights = _weights(size, slopes)
-        steepest = (weights * slopes / size).max()
+        steepest = peak(weights * slopes / size)
         self.scaling[:] = weights / (steepest if 1e-300 < steepest < math.inf else 1.0)
 
 
 def _weights(size: np.ndarray, slopes: np.ndarray) -> np.ndarray | float:
     """The squares of the sizes, as far as these are the variables' units: then larger goes with flatter."""
-    if (largest := size.max()) < 10 * size.min() or (sloping := slopes > 0).sum() < 2:
+    if (largest := peak(size)) < 10 * size[size.argmin()] or (sloping := slopes > 0).sum() < 2:
         return 1.0
     sizes = np.log(size[sloping])
     sizes -= sizes.mean()
@@ -119,19 +146,29 @@ class _Engine:
     def __init__(self) -> None:
         self._runs = self._work = 0
         self._compiled: Callable[..., Any] | None = None
+        self._stride: Callable[..., Any] | None = None
 
     def for_a_run(self) -> Callable[..., Any]:
         self._runs += 1
         return self._compiled or self._respond
 
+    def is_much_used(self) -> bool:
+        return self._runs > self.RUNS
+
+    def stride(self, *arguments: Any) -> Any:
+        self._stride = self._stride or _stride.specialise(*arguments)
+        return self._stride(*arguments)
+
     def _respond(self, *arguments: Any) -> Any:
         if self._compiled is None:
             _, pairs, _, states, _, gradient = arguments
             self._work += (len(gradient) + 2) * (10 + min(int(states[0]["added"]), len(pairs)))
-            if self._runs <= self.RUNS and self._work < self.WORK:
-                return compass.respond.function(*arguments)
-            self._compiled = Kernel(compass.respond.function, exact=True).specialise(*arguments)
+            if not self.is_much_used() and self._work < self.WORK:
+                return compass.respond(*arguments)
+            self._compiled = _respond_to_few.specialise(*arguments)
         return self._compiled(*arguments)
 
 
 _ENGINE = _Engine()
+_respond_to_few, _respond_to_many = Kernel(compass.respond, exact=True), Kernel(compass.respond)
+_stride = Kernel(compass.stride, exact=True)

@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 
 from schuss.descent.curvature import FEW, Gauge, Model, scatter
 from schuss.descent.line import search
-from schuss.descent.objective import Objective, Point
+from schuss.descent.objective import Objective, Point, peak
 from schuss.descent.probes import Sighting, scan
 from schuss.descent.run import Stop
 from schuss.descent.step import clip
@@ -38,7 +38,7 @@ class Site:
         """Measures the model, as `Gauge.model` does. Returns whether it is finite."""
         model = Gauge(self._objective, self.point, self._size, self._free).model(effort, scaling, enough)
         if model is not None:
-            self.model, self.distance = model, float(abs(model.step / self._size).max())
+            self.model, self.distance = model, float(peak(model.step / self._size))
         return model is not None
 
     @property
@@ -72,7 +72,7 @@ class Site:
         if self.distance == 0:
             return self.point
         there = self._objective.at(self._moved(self.model.step))
-        fine = there.value <= self.point.value + self.noise and not math.isnan(there.gradient.sum())
+        fine = there.value <= self.point.value + self.noise and not math.isnan(peak(there.gradient))
         return there if fine else self.point
 
     def follow_step(self) -> Point | None:
@@ -96,9 +96,9 @@ class Site:
         weights = scatter(len(curvatures)) * np.sqrt(curvatures[0] / curvatures)
         if self.model.stiffness is None:
             weights[1:] = 0.0
-        curvature = (weights * weights) @ curvatures
+        curvature = (weights * weights).dot(curvatures)
         length = self._first_length(curvature)
-        rise, move = curvature * length**2 / 2, length * (weights @ self.model.directions)
+        rise, move = curvature * length**2 / 2, length * weights.dot(self.model.directions)
         for x in (self._moved(move), self._moved(-move)):
             expected = self.point.value + rise + self._slope(x - self.point.x)
             if not abs(self._objective.value(x) - expected) <= 0.2 * rise:
@@ -137,17 +137,17 @@ class Site:
         way, slopes = scatter(int(free.sum())), []
         for _ in range(3 * len(way) + 10 if len(way) <= FEW else 0):
             move = np.zeros(len(free))
-            move[free] = self._first_length(0.0) * self._size[free] * way / abs(way).max()
+            move[free] = self._first_length(0.0) * self._size[free] * way / peak(way)
             there = self._objective.at(self._moved(move))
             slopes.append((there.gradient * self._size)[free])
             # The wall of a pit goes on rising, as that of a ripple does not.
             rise, later = there.value - self.point.value, self._objective.value(self._moved(100 * move))
             rising = -self.noise <= rise <= (later - self.point.value) / 5
-            if not (rising and 0 < abs(slopes[-1]).max() < math.inf):
+            if not (rising and 0 < peak(slopes[-1]) < math.inf):
                 return False
             hull = np.transpose(slopes) / np.abs(slopes).max()
             shares = nnls(np.vstack([hull, np.ones(len(slopes))]), np.append(0 * way, 1.0))[0]
-            if abs(way := -hull @ shares).max() <= self._tol:
+            if peak(way := -hull @ shares) <= self._tol:
                 return True
         return False
 
@@ -210,5 +210,5 @@ class Site:
 
     def _slope(self, move: np.ndarray) -> float:
         if self._free is None:
-            return self.point.gradient @ move
+            return self.point.gradient.dot(move)
         return self.point.gradient[self._free] @ move[self._free]

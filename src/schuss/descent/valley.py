@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schuss.descent.line import search
-from schuss.descent.objective import Objective, Point
+from schuss.descent.objective import Objective, Point, peak
 from schuss.descent.secant import SecantMemory
 from schuss.descent.step import clip
 
@@ -40,7 +40,7 @@ def follow_valley(
         floor = _settle(objective, x, walls, noise, level)
         if floor.value < level - noise:
             lower, level = floor, floor.value
-        before, reached = reached, abs((floor.x - point.x) / size).max()
+        before, reached = reached, peak((floor.x - point.x) / size)
         if not (floor.value <= level + noise and 2 * before < reached < _FURTHEST):
             return lower
         x = clip(point.x + 8 * (floor.x - point.x), objective.limits)

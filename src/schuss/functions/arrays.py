@@ -14,6 +14,12 @@ def is_foreign(x: Any) -> bool:
     return not isinstance(x, (np.ndarray, np.generic)) and compat.is_array_api_obj(x)
 
 
+def type_name(x: Any) -> str:
+    """The name of an array's type of number, or of anything else's class."""
+    dtype = getattr(x, "dtype", type(x).__name__)
+    return dtype.type.__name__ if isinstance(dtype, np.dtype) else str(dtype)  # NumPy's own str is slow
+
+
 def to_numpy(x: Any) -> np.ndarray:
     """A float64 copy of anything like an array, from any device."""
     if not is_foreign(x):

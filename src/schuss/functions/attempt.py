@@ -9,7 +9,7 @@ import numpy as np
 
 from schuss.descent import loops, quasi_newton
 from schuss.descent.examination import Examiner
-from schuss.descent.objective import Objective, Point
+from schuss.descent.objective import Objective, Point, peak
 from schuss.descent.run import Run, Stop, Stopped
 from schuss.functions.batches import Batches, Data, Epochs
 from schuss.functions.calls import Calls
@@ -65,7 +65,7 @@ class Attempt:
         objective, run, examiner, settings = self._objective, self._run, self._examiner, self._settings
         rule, schedule = settings.rule, settings.schedule
         run.begin(point.x, point.value)
-        if not math.isfinite(point.value) or np.isnan(point.gradient).any():
+        if not math.isfinite(point.value) or math.isnan(peak(point.gradient)):
             raise Stopped(Stop.NOT_FINITE, point.x)
         if isinstance(self._whole, Batches):
             epochs = Epochs(self._whole, self._with_gradient(self._calls), rule or Adam(), settings.random())
@@ -101,13 +101,13 @@ class Attempt:
 
     def _runaway(self, first: Point, last: Point, ran_off: bool) -> Stop | None:
         """How a run has gone astray, if it has. ``ran_off`` says that its next x was huge or not finite."""
-        travelled = abs(last.x - first.x).max() / self._objective.extent
+        travelled = peak(last.x - first.x) / self._objective.extent
         if math.isnan(last.value) and travelled < 1e6:
             return Stop.NOT_FINITE
         if last.value <= first.value:
             steep = not np.isfinite(last.gradient).all()
             return None if not ran_off else Stop.NOT_FINITE if steep else Stop.UNBOUNDED
-        steeper = not abs(last.gradient).max() <= 100 * abs(first.gradient).max()
+        steeper = not peak(last.gradient) <= 100 * peak(first.gradient)
         return Stop.DIVERGED if ran_off or (travelled > 1 and steeper) else None
 
     def _mark_time(self, point: Point) -> Stop:

@@ -12,7 +12,7 @@ import numpy as np
 
 from schuss.descent.objective import DOUBLE, SINGLE, Device, Objective
 from schuss.descent.step import Limits
-from schuss.functions.arrays import Library, to_numpy
+from schuss.functions.arrays import Library, to_numpy, type_name
 from schuss.functions.formula import Formula
 from schuss.jit import Struct
 
@@ -32,6 +32,13 @@ class FormulaCalls(Objective):
 
     def inlined(self) -> Any:
         return self._formula.inlined
+
+    def program(self) -> Any:
+        return self._formula.program()
+
+    def count_inlined(self, gradients: int) -> None:
+        self.values += gradients
+        self.gradients += gradients
 
 
 class Calls(Objective):
@@ -141,7 +148,7 @@ class Calls(Objective):
         return array.ravel()
 
     def _as_floats(self, returned: Any, source: str) -> np.ndarray:
-        dtype = str(getattr(returned, "dtype", type(returned).__name__)) if type(returned) is not list else ""
+        dtype = type_name(returned)
         if returned is None or "complex" in dtype or isinstance(returned, str):
             raise TypeError(f"{source} must give real numbers, not {dtype}.")
         self.epsilon = max(self.epsilon, SINGLE if dtype.endswith("float32") else DOUBLE)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from schuss.descent.objective import Objective
+from schuss.descent.objective import Objective, peak
 from schuss.descent.step import Limits, clip
-from schuss.functions.arrays import Library, is_foreign, to_numpy
+from schuss.functions.arrays import Library, is_foreign, to_numpy, type_name
 from schuss.functions.calls import Calls, FormulaCalls, Function
 from schuss.functions.formula import parse
 
@@ -94,13 +94,13 @@ def _spread(function: Function) -> Function:
 
 
 def _start(x0: Any) -> np.ndarray:
-    if "complex" in str(getattr(x0, "dtype", "")):
+    if "complex" in type_name(x0):
         raise ValueError("x0 must be real. Give the real and imaginary parts as separate variables.")
     try:
         start = np.atleast_1d(to_numpy(x0))
     except (TypeError, ValueError) as error:
         raise ValueError(f"x0 must be a number or an array of numbers: {error}") from None
-    if not start.size or not np.isfinite(start).all():
+    if not start.size or not math.isfinite(peak(start.ravel())):
         raise ValueError("x0 must hold at least one number, and no NaN or infinity.")
     return start
 
