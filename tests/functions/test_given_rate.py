@@ -134,6 +134,7 @@ def test_numba_functions_run_compiled_whole(monkeypatch, gradient):
     result = minimize(fun, 1, args=(3.0,), jac=jac, learning_rate=0.01, max_iter=50, tol=0)
     assert [walker.whole for walker in walkers] == [True]
     assert result.x == pytest.approx(3 - 2 * 0.98**50, rel=1e-9)
+    assert gradient != "together" or result.nfev == result.njev > 50
 
 
 def test_a_rule_that_cannot_be_compiled_still_runs():

@@ -193,6 +193,31 @@ def test_errors_of_the_math_module_count_as_nan_past_the_start():
         minimize(lambda x: x[0] - math.log(x[0]), -5)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "expected a positive input, got -1.0",
+        "expected a nonnegative input, got -1.0",
+        "expected a number in range from -1 up to 1, got 2.0",
+        "expected a number between -1 and 1, got 2.0",
+        "expected argument value > -1, got -2.0",
+        "expected a finite input, got inf",
+        "expected a noninteger or positive integer, got 0.0",
+    ],
+)
+def test_errors_of_the_math_module_as_python_3_14_words_them(message):
+    refused = []
+
+    def fun(x):
+        if x[0] <= 0:
+            refused.append(x[0])
+            raise ValueError(message)
+        return x[0] - math.log(x[0])
+
+    assert minimize(fun, 5).x == pytest.approx(1)
+    assert refused
+
+
 @pytest.mark.parametrize("settings", [{}, {"rule": "nesterov"}, {"rule": "nesterov", "learning_rate": 0.3}])
 @pytest.mark.parametrize("start", [0, 0.5, 1, 7])
 def test_never_leaves_the_bounds(start, settings):

@@ -48,6 +48,15 @@ class Examiner:
     def is_due(self) -> bool:
         return self.tol > 0 and self._run.steps >= self.due
 
+    def has_settled(self, before: np.ndarray, x: np.ndarray) -> bool:
+        """Whether an examination is due, and the step from ``before`` small enough to call for it."""
+        return self.is_due() and bool((abs(x - before) <= self.tol * self._objective.size(x)).all())
+
+    def stop_if_final(self, x: np.ndarray) -> None:
+        """Examines ``x`` for a run that must not be moved. Raises `Stopped` if it need not go on."""
+        if (finding := self.examine(self._objective.at(x))).final:
+            raise Stopped(finding.verdict, x)
+
     def examine(self, point: Point, scaling: np.ndarray | None = None) -> Finding:
         """``scaling`` is a guess at the diagonal of the inverse Hessian."""
         finding = self._examine(self._onto_bounds(point), scaling, careful=self.due > 0)

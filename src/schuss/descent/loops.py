@@ -8,12 +8,14 @@ import contextlib
 import math
 import time
 from collections import Counter
-from typing import NoReturn
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 
 from schuss.descent.examination import Examiner
-from schuss.descent.objective import Objective, Point
+from schuss.descent.objective import Objective, Point, peak
 from schuss.descent.pace import paced
 from schuss.descent.run import Run, Stop, Stopped
 from schuss.descent.walkers import CompiledWalker, Walker, is_elementwise
@@ -34,56 +36,89 @@ def at_given_rate(
 ) -> NoReturn:
     """The textbook rule. An examination can end the run, but never moves x."""
     objective.sharpen()
-    watched = run.watched or schedule.adaptive
-    device = None if watched else objective.device
-    walker = Walker(objective, point.x, rule, device.place if device else np.array)
-    fetch, gradient_at = (device.fetch, device.gradient) if device else (np.asarray, objective.gradient)
-    gradient = objective.gradient(point.x) if objective.differenced and watched else point.gradient
     _RUNS[type(rule)] += 1
-    long_run = LONG_RUN / (1 + len(point.x) / 2_000) / (10 if _RUNS[type(rule)] > 2 else 1)
-    stages = {True: VERY_LONG_RUN} if objective.compilable and not watched else {}
-    stages |= {} if device else {False: math.ceil(long_run)}
-    length = 4
+    if run.watched or schedule.adaptive:
+        _step_by_step(objective, point, run, examiner, rule, schedule)
+    _in_strides(objective, point, run, examiner, rule, schedule)
+
+
+def _step_by_step(
+    objective: Objective, point: Point, run: Run, examiner: Examiner, rule: Rule, schedule: Schedule
+) -> NoReturn:
+    """For a run whose value is wanted after every step."""
+    walker = Walker(objective, point.x, rule)
+    upgrades = _Upgrades(objective, steps_from=_long_run(rule, len(point.x)), loop_from=math.inf)
+    gradient = objective.gradient(point.x) if objective.differenced else point.gradient
     while True:
-        walker = _upgraded(walker, objective, stages, run.steps if examiner.tol else run.max_iter)
-        small, value = examiner.tol if examiner.is_due() else -1.0, None
-        if watched:
-            taken, moved = 1, walker.step(gradient, schedule(run.steps))
+        walker = upgrades.fastest(walker, run.steps if examiner.tol else run.max_iter)
+        small = examiner.tol if examiner.is_due() else -1.0
+        if not (moved := walker.step(gradient, schedule(run.steps))) < math.inf:
+            raise Stopped(Stop.DIVERGED, walker.before)
+        if rule.looks_ahead:
+            value, gradient = objective.value(walker.x), objective.gradient(walker.ahead)
         else:
-            events = [run.steps + length, run.max_iter, examiner.due, *stages.values()]
-            count, began = min(at for at in events if at > run.steps) - run.steps, time.monotonic()
-            taken, moved = walker.stride(gradient_at, schedule.rates(run.steps, count), small)
-            objective.count_inlined(taken if walker.whole else 0)
-            length = min(4 * count, 2**18) if time.monotonic() - began < _BREATH else count
+            value, gradient = objective.evaluate(walker.x)
+        schedule = schedule.observe(value)
+        run.stepped(walker.x, value)
+        if moved <= small:
+            examiner.stop_if_final(walker.x)
+
+
+def _in_strides(
+    objective: Objective, point: Point, run: Run, examiner: Examiner, rule: Rule, schedule: Schedule
+) -> NoReturn:
+    """Many steps at a time, on the function's own device if it has one."""
+    place, fetch, gradient_at = objective.device or (np.array, np.asarray, objective.gradient)
+    walker, length = Walker(objective, point.x, rule, place), 4
+    upgrades = _Upgrades(
+        objective,
+        steps_from=math.inf if objective.device else _long_run(rule, len(point.x)),
+        loop_from=VERY_LONG_RUN if objective.compilable else math.inf,
+    )
+    while True:
+        walker = upgrades.fastest(walker, run.steps if examiner.tol else run.max_iter)
+        small = examiner.tol if examiner.is_due() else -1.0
+        events = [run.steps + length, run.max_iter, examiner.due, upgrades.steps_from, upgrades.loop_from]
+        count, began = int(min(at for at in events if at > run.steps)) - run.steps, time.monotonic()
+        taken, moved = walker.stride(gradient_at, schedule.rates(run.steps, count), small)
+        objective.count_inlined(taken if walker.whole else 0)
+        length = min(4 * count, 2**18) if time.monotonic() - began < _BREATH else count
         if not moved < math.inf:
             run.steps += taken - 1
             raise Stopped(Stop.DIVERGED, fetch(walker.before))
-        x = fetch(walker.x)
-        if watched:
-            if rule.looks_ahead:
-                value, gradient = objective.value(x), objective.gradient(walker.ahead)
-            else:
-                value, gradient = objective.evaluate(x)
-            schedule = schedule.observe(value)
-        run.stepped(x, value, taken)
-        if moved <= small and (finding := examiner.examine(objective.at(x))).final:
-            raise Stopped(finding.verdict, x)
+        run.stepped(x := fetch(walker.x), None, taken)
+        if moved <= small:
+            examiner.stop_if_final(x)
 
 
-def _upgraded(walker: Walker, objective: Objective, stages: dict[bool, int], steps: int) -> Walker:
-    """The fastest walker that ``steps`` steps are worth.
+def _long_run(rule: Rule, variables: int) -> int:
+    return math.ceil(LONG_RUN / (1 + variables / 2_000) / (10 if _RUNS[type(rule)] > 2 else 1))
 
-    ``stages`` says from which step on to compile the whole loop (True) or single steps. Each is tried once.
-    """
-    for whole in [whole for whole, at in stages.items() if at <= steps]:
-        del stages[whole]
-        # A user's rule or function can fail to compile in any number of ways, and then runs as it is.
-        with contextlib.suppress(Exception):
-            if is_elementwise(walker.rule):
-                walker = CompiledWalker(walker, objective.inlined() if whole else None)
-            if whole:
-                stages.clear()
-            break
+
+@dataclass
+class _Upgrades:
+    """The lengths of run from which to compile single steps, and the whole loop. Each is tried once."""
+
+    objective: Objective
+    steps_from: float
+    loop_from: float
+
+    def fastest(self, walker: Walker, steps: int) -> Walker:
+        """The fastest walker that ``steps`` steps are worth."""
+        if steps >= self.loop_from:
+            self.loop_from = math.inf
+            walker = _compiled(walker, self.objective.inlined)
+        if steps >= self.steps_from:
+            self.steps_from = math.inf
+            walker = walker if walker.whole else _compiled(walker, lambda: None)
+        return walker
+
+
+def _compiled(walker: Walker, inlined: Callable[[], Any]) -> Walker:
+    # A user's rule or function can fail to compile in any number of ways, and then runs as it is.
+    with contextlib.suppress(Exception):
+        if is_elementwise(walker.rule):
+            return CompiledWalker(walker, inlined())
     return walker
 
 
@@ -92,14 +127,13 @@ def at_own_pace(objective: Objective, point: Point, run: Run, examiner: Examiner
     while True:
         finding = None
         for step in paced(objective.evaluate, point.x, rule, objective.limits):
-            before, point = point.x, Point(*step)
+            before, point = point.x, step
             run.stepped(point.x, point.value)
             if run.steps % 4:
                 continue
-            size = objective.size(point.x)
-            if size.max() > objective.horizon:
+            if peak(point.x) > objective.horizon:
                 raise Stopped(Stop.UNBOUNDED, point.x)
-            if examiner.is_due() and (abs(point.x - before) <= examiner.tol * size).all():
+            if examiner.has_settled(before, point.x):
                 finding = examiner.examine(point)
                 if finding.final:
                     raise Stopped(finding.verdict, point.x)

@@ -11,10 +11,15 @@ from schuss.descent.step import Limits
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23
 
 
-def peak(vector: np.ndarray) -> np.float64:
+def peak(vector: np.ndarray) -> float:
     """``abs(vector).max()``, at half its cost on a short vector."""
     magnitude = abs(vector)
     return magnitude[magnitude.argmax()]
+
+
+def is_pressing(x: np.ndarray, gradient: np.ndarray, limits: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """Which variables lie on a bound, with their way down beyond it."""
+    return ((gradient > 0) & (x <= limits[0])) | ((gradient < 0) & (x >= limits[1]))
 
 
 class Point(NamedTuple):
@@ -80,7 +85,6 @@ class Objective:
 
     def count_inlined(self, gradients: int) -> None:
         """Takes note of work that `inlined` or `program` has done."""
-        self.gradients += gradients
 
     def at(self, x: np.ndarray) -> Point:
         return Point(x, *self.evaluate(x))

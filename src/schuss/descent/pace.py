@@ -14,10 +14,10 @@ gradient relative to its first size, and values are only compared, so scale and 
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
+from schuss.descent.objective import Point, is_pressing, peak
 from schuss.descent.step import Limits, advance, look_ahead
 from schuss.rules import Memory, Rule
 
@@ -31,36 +31,28 @@ _TRIES = 30
 _GROWTH = 100.0
 
 
-class _Point(NamedTuple):
-    x: np.ndarray
-    value: float
-    gradient: np.ndarray
-
-
-def paced(
-    evaluate: Evaluate, x: np.ndarray, rule: Rule, limits: Limits
-) -> Iterator[tuple[np.ndarray, float, np.ndarray]]:
+def paced(evaluate: Evaluate, x: np.ndarray, rule: Rule, limits: Limits) -> Iterator[Point]:
     """Yields x, with the value and gradient there, after each step, until no step descends.
 
     ``evaluate`` is called at the start first, and never outside ``limits``. It must not reuse its array.
     """
-    pace = _Pace(evaluate, _Point(x, *evaluate(x)), rule, limits)
+    pace = _Pace(evaluate, Point(x, *evaluate(x)), rule, limits)
     record_value, record_slope, idle = pace.here.value, math.inf, 0
     while idle < _PATIENCE and pace.step():
         yield pace.here
         idle += 1
         if pace.here.value < record_value - _ROUNDING * abs(record_value):
             record_value, record_slope, idle = pace.here.value, math.inf, 0
-        elif (slope := np.abs(pace.free_gradient(pace.here)).max()) < record_slope:
+        elif (slope := peak(pace.free_gradient(pace.here))) < record_slope:
             record_slope, idle = slope, 0
 
 
 class _Pace:
-    def __init__(self, evaluate: Evaluate, start: _Point, rule: Rule, limits: Limits) -> None:
+    def __init__(self, evaluate: Evaluate, start: Point, rule: Rule, limits: Limits) -> None:
         self.here, self._lowest = start, start.value
         self._evaluate, self._rule, self._limits = evaluate, rule, limits
         self._is_momentum, self._coasting = _find_momentum(rule)
-        self._previous: _Point | None = None
+        self._previous: Point | None = None
 
     @np.errstate(all="ignore")
     def step(self) -> bool:
@@ -68,27 +60,24 @@ class _Pace:
         goes_on = self._previous is not None and not self._sizes_are_stale()
         return (goes_on and self._descend()) or (self._begin() and self._descend())
 
-    def free_gradient(self, point: _Point) -> np.ndarray:
+    def free_gradient(self, point: Point) -> np.ndarray:
         """The gradient, less the parts that only press against a bound."""
         if self._limits is None:
             return point.gradient
-        pressing = np.where(point.gradient > 0, point.x <= self._limits[0], point.x >= self._limits[1])
-        return np.where(pressing, 0.0, point.gradient)
+        return np.where(is_pressing(point.x, point.gradient, self._limits), 0.0, point.gradient)
 
     def _sizes_are_stale(self) -> bool:
         """Whether the rule remembers gradients so much larger than today's that they mislead it."""
-        return (
-            not all(self._is_momentum) and np.abs(self.free_gradient(self.here)).max() < 1e-10 * self._scale
-        )
+        return not all(self._is_momentum) and peak(self.free_gradient(self.here)) < 1e-10 * self._scale
 
     def _begin(self) -> bool:
         self._previous = None
         self._memory: Memory = (np.zeros_like(self.here.x),) * self._rule.slots
         self._clock = self._rule.tick(self._rule.start)
         self._short_rates: deque[float] = deque(maxlen=3)
-        self._scale, self._rate = np.abs(self.free_gradient(self.here)).max(), 1.0
-        reach = np.abs(self._move(self.here, 0.0)).max()
-        self._rate = 0.1 * max(np.abs(self.here.x).max(), 1.0) / reach
+        self._scale, self._rate = peak(self.free_gradient(self.here)), 1.0
+        reach = peak(self._move(self.here, 0.0))
+        self._rate = 0.1 * max(peak(self.here.x), 1.0) / reach
         return 0.0 < self._rate < math.inf and math.isfinite(self.here.value)
 
     def _descend(self) -> bool:
@@ -119,7 +108,7 @@ class _Pace:
                 return True
         return False
 
-    def _spend_momentum(self) -> tuple[_Point, float]:
+    def _spend_momentum(self) -> tuple[Point, float]:
         """The point whose gradient the rule is to use, and the multiple of its momentum to go with it."""
         here, previous = self.here, self._previous
         if previous is None or not any(self._is_momentum):
@@ -139,7 +128,7 @@ class _Pace:
         ahead = self._at(look_ahead(self._rule, here.x, self._kept(share), self._limits))
         return (ahead, share) if math.isfinite(ahead.value) else (here, 0.0)
 
-    def _adapt_rate(self, origin: _Point, trial: _Point, stretch: float) -> None:
+    def _adapt_rate(self, origin: Point, trial: Point, stretch: float) -> None:
         if stretch == math.inf:
             self._rate *= 4.0
             return
@@ -154,26 +143,24 @@ class _Pace:
                 stretch = min(self._short_rates) / self._rate
         self._rate *= min(stretch, _GROWTH)
 
-    def _is_lower(self, trial: _Point) -> bool:
+    def _is_lower(self, trial: Point) -> bool:
         here, rounding = self.here, _ROUNDING * abs(self._lowest)
         if abs(trial.value - self._lowest) <= rounding:
             return bool((here.gradient + trial.gradient) @ (trial.x - here.x) < 0)
         return trial.value < self._lowest
 
-    def _at(self, x: np.ndarray) -> _Point:
+    def _at(self, x: np.ndarray) -> Point:
         """The point x, with the value NaN if anything about it is not finite."""
         if not np.isfinite(x).all():
-            return _Point(x, math.nan, x)
+            return Point(x, math.nan, x)
         value, gradient = self._evaluate(x)
-        return _Point(
-            x, value if math.isfinite(value) and np.isfinite(gradient).all() else math.nan, gradient
-        )
+        return Point(x, value if math.isfinite(value) and np.isfinite(gradient).all() else math.nan, gradient)
 
     def _kept(self, share: float) -> Memory:
         pairs = zip(self._memory, self._is_momentum, strict=True)
         return tuple(share * slot if is_momentum else slot for slot, is_momentum in pairs)
 
-    def _move(self, point: _Point, share: float) -> np.ndarray:
+    def _move(self, point: Point, share: float) -> np.ndarray:
         gradient = self.free_gradient(point) / self._scale
         return self._rule.step(gradient, self._kept(share), self._rate, self._clock)[0]
 
@@ -192,7 +179,7 @@ def _find_momentum(rule: Rule) -> tuple[list[bool], float]:
     return is_momentum, 1 / (1 - decay) if 0 < decay < 1 else 1.0
 
 
-def _best_stretch(origin: _Point, trial: _Point) -> float:
+def _best_stretch(origin: Point, trial: Point) -> float:
     """The multiple of this step at which the slope would vanish; infinite if the slope is not flattening."""
     step = trial.x - origin.x
     before, after = origin.gradient @ step, trial.gradient @ step

@@ -37,9 +37,7 @@ def _sum_of_squares(numbers: np.ndarray) -> float:
     return total
 
 
-@kernel
-def _squares(numbers: np.ndarray) -> float:
-    return _sum_of_squares(numbers)
+_squares = kernel(_sum_of_squares)
 
 
 @kernel

@@ -10,7 +10,7 @@ from schuss.descent import compass
 from schuss.descent.compass import FLOOR, GRADIENT, HIGH, LOW, SCALING, START, TRIAL, X
 from schuss.descent.curvature import MANY, Model
 from schuss.descent.examination import Examiner
-from schuss.descent.objective import Objective, Point, peak
+from schuss.descent.objective import Objective, Point, is_pressing, peak
 from schuss.descent.run import Run, Stop, Stopped
 from schuss.jit import Kernel
 
@@ -118,7 +118,7 @@ class _Descent:
         """A scaling under which the first step changes x by about its own size."""
         size, slopes = self._objective.size(point.x), abs(point.gradient)
         if self._objective.limits is not None:
-            pressing = point.x == np.where(point.gradient > 0, *self._objective.limits)
+            pressing = is_pressing(point.x, point.gradient, self._objective.limits)
             slopes[pressing | (slopes == math.inf)] = 0.0
         weights = _weights(size, slopes)
         steepest = peak(weights * slopes / size)

@@ -8,7 +8,7 @@ from scipy.optimize import nnls
 
 from schuss.descent.curvature import FEW, Gauge, Model, scatter
 from schuss.descent.line import search
-from schuss.descent.objective import Objective, Point, peak
+from schuss.descent.objective import Objective, Point, is_pressing, peak
 from schuss.descent.probes import Sighting, scan
 from schuss.descent.run import Stop
 from schuss.descent.step import clip
@@ -31,7 +31,7 @@ class Site:
         self._free = None
         if objective.limits is not None:
             low, high = objective.limits
-            pressing = (point.x == np.where(point.gradient > 0, low, high)) & (point.gradient != 0)
+            pressing = is_pressing(point.x, point.gradient, objective.limits)
             self._free = ~pressing & (high - low > 1e3 * objective.epsilon * self._size)
 
     def measure(self, effort: int, scaling: np.ndarray | None, enough: float) -> bool:
@@ -79,7 +79,7 @@ class Site:
         """The result of a search along Newton's step."""
         x, step, limits = self.point.x, self.model.step, self._objective.limits
         if limits is not None:
-            step = np.where(x == np.where(step < 0, *limits), 0.0, step)
+            step = np.where(is_pressing(x, -step, limits), 0.0, step)
 
         def probe(length: float) -> tuple[Point, float]:
             there = self._objective.at(self._moved(length * step))

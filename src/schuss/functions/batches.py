@@ -100,9 +100,8 @@ class Epochs:
             value = objective.value(x) if run.watched or schedule.adaptive else None
             schedule = schedule if value is None else schedule.observe(value)
             run.stepped(x, value)
-            settled = examiner.is_due() and (abs(x - before) <= examiner.tol * objective.size(x)).all()
-            if settled and (finding := examiner.examine(objective.at(x))).final:
-                raise Stopped(finding.verdict, x)
+            if examiner.has_settled(before, x):
+                examiner.stop_if_final(x)
 
     def while_they_help(self, objective: Objective, point: Point, run: Run) -> Point:
         """Epochs at a rate found by trial, until the noise of the batches outweighs their speed.

@@ -5,6 +5,7 @@ The function gets a copy of x and its gradient is copied, so it may overwrite th
 
 import functools
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,11 @@ from schuss.jit import Struct
 
 Function = Callable[..., Any]
 _FLOAT = np.dtype(float)
+_DOMAIN_ERROR = re.compile(
+    "math domain error|expected argument value|"
+    "expected a (positive input|nonnegative input|finite input|noninteger|number (in range from|between) -1)"
+)
+"""What ``math`` says. From Python 3.14 on, each of its functions has its own words."""
 
 
 class FormulaCalls(Objective):
@@ -122,9 +128,13 @@ class Calls(Objective):
         """Without a gradient, only its ``call`` is of use: it gives the value."""
         return (_CompiledBoth if self._together else _Compiled)(self._jac or self._fun, self.args)
 
+    def count_inlined(self, gradients: int) -> None:
+        self.values += gradients if self._together else 0
+        self.gradients += gradients
+
     def _excuse(self, error: Exception) -> float:
         """Past the start, the errors of Python's ``math`` count as the NaN that NumPy would return."""
-        is_math = isinstance(error, OverflowError) or "math domain error" in str(error)
+        is_math = isinstance(error, OverflowError) or _DOMAIN_ERROR.match(str(error))
         if is_math and self.values + self.gradients > 2:
             return math.nan
         raise error

@@ -6,7 +6,6 @@ gradient is never more than a few times as long as the formula, and sums are don
 """
 
 import functools
-import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -14,16 +13,10 @@ from typing import Any
 import numpy as np
 
 from schuss.functions.grammar import ARITY, ON_ARRAYS, Tape, Term, read
-from schuss.jit import Struct, inline
+from schuss.functions.program import Program, assemble
+from schuss.functions.source import IN_KERNELS, ON_FLOATS, code, define
+from schuss.jit import Struct
 
-_ON_FLOATS = {name: getattr(math, name, None) for name in ARITY} | {
-    "abs": abs,
-    "hypot": lambda a, b: abs(complex(a, b)),  # C's, as in kernels: that of math rounds differently
-    "sign": lambda a: math.copysign(1.0, a) if a else 0.0,
-    "min": lambda a, b: a if a < b or a != a else b,
-    "max": lambda a, b: a if a > b or a != a else b,
-}
-_IN_KERNELS = ON_ARRAYS | {"erf": math.erf}
 _FOR_SYMPY = {
     "expm1": "exp(a) - 1",
     "log1p": "log(1 + a)",
@@ -35,7 +28,6 @@ _FOR_SYMPY = {
     "max": "(a + b + abs(a - b)) / 2",
     "sign": "0",
 }
-_SMALL_POWERS = (2.0, 3.0, 4.0)
 _GRID_NUMBERS = 2**22
 
 
@@ -50,7 +42,7 @@ class Formula:
     """
 
     def __init__(self, text: str) -> None:
-        tape = Tape()
+        self._tape = tape = Tape()
         self.text, self._value = text, read(text, tape)
         if not tape.variables:
             raise ValueError("The formula has no variables. (pi and e are constants.)")
@@ -59,9 +51,9 @@ class Formula:
         self._forward = len(tape.results)
         slopes = _differentiate(tape, self._value)
         self._slopes = [slopes.get(variable, 0.0) for variable in self._inputs]
-        self._lines = [f"{result} = {_code(*operation)}" for operation, result in tape.results.items()]
-        self.size, self._operations = len(self._lines), tape.results
-        self._on_floats = self._with_gradient(_ON_FLOATS)
+        self._lines = [f"{result} = {code(*operation)}" for operation, result in tape.results.items()]
+        self.size = len(self._lines)
+        self._on_floats = self._with_gradient(ON_FLOATS)
 
     def __repr__(self) -> str:
         return f"Formula({self.text!r})"
@@ -99,35 +91,22 @@ class Formula:
             *self._lines,
             *(f"gradient[{i}] = {slope}" for i, slope in enumerate(self._slopes)),
         ]
-        evaluate = _define(["self", "x", "gradient"], lines, self._value, _IN_KERNELS)
+        evaluate = define(["self", "x", "gradient"], lines, self._value, IN_KERNELS)
         # A module outside this package keeps the class out of the disk cache.
         return type(f"Formula{id(evaluate)}", (Struct,), {"evaluate": evaluate, "__module__": "builtins"})()
 
-    def program(self) -> "Program":
+    def program(self) -> Program:
         """The formula as data for a kernel. Each run needs its own, since it is also scratch space."""
-        instructions, outputs, registers = self._listing
+        instructions, outputs, registers = self._assembled
         return Program(instructions, outputs, registers.copy())
 
     @functools.cached_property
-    def _listing(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        # Terms are told apart by their text, since 0.0 and -0.0 are equal as numbers.
-        places = {str(name): i for i, name in enumerate([*self._inputs, *self._operations.values()])}
-        named = len(places)
-
-        def place(term: Term) -> int:
-            return places.setdefault(str(term), len(places))
-
-        instructions = [
-            (_CODES.index(_pattern(operation, operands)), place(operands[0]), place(operands[-1]))
-            for operation, operands in self._operations
-        ]
-        outputs = [place(term) for term in (*self._slopes, self._value)]
-        registers = [0.0] * named + [float(constant) for constant in list(places)[named:]]
-        return np.array(instructions, np.intp).reshape(-1, 3), np.array(outputs, np.intp), np.array(registers)
+    def _assembled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return assemble(self._tape, self._inputs, [*self._slopes, self._value])
 
     @functools.cached_property
     def _on_arrays(self) -> Callable[..., Any]:
-        return _define(self._inputs, self._lines[: self._forward], self._value, ON_ARRAYS)
+        return define(self._inputs, self._lines[: self._forward], self._value, ON_ARRAYS)
 
     @functools.cached_property
     def _on_numpy_floats(self) -> Callable[..., Any]:
@@ -135,30 +114,7 @@ class Formula:
 
     def _with_gradient(self, functions: dict[str, Any]) -> Callable[..., Any]:
         returned = f"{self._value}, array([{', '.join(map(str, self._slopes))}])"
-        return _define(self._inputs, self._lines, returned, functions)
-
-
-class Program(Struct):
-    """Any formula, for one kernel that is kept on disk. It is slower than `Formula.inlined`, but ready.
-
-    ``registers`` holds x, then each instruction's result, then the constants. An instruction is a place in
-    `_CODES` and the registers of two operands. ``outputs`` are the registers of the slopes and the value.
-    """
-
-    instructions: np.ndarray
-    outputs: np.ndarray
-    registers: np.ndarray
-
-    def evaluate(self, x: Any, gradient: Any) -> float:
-        instructions, registers, n = self.instructions, self.registers, len(x)
-        for i in range(n):
-            registers[i] = x[i]
-        for k in range(len(instructions)):
-            a, b = registers[instructions[k, 1]], registers[instructions[k, 2]]
-            registers[n + k] = _execute(instructions[k, 0], a, b)
-        for i in range(n):
-            gradient[i] = registers[self.outputs[i]]
-        return registers[self.outputs[n]]
+        return define(self._inputs, self._lines, returned, functions)
 
 
 @functools.lru_cache(maxsize=128)
@@ -189,32 +145,7 @@ def _derivatives(operation: str) -> list[str]:
     import sympy
 
     symbols = {name: sympy.Symbol(name, real=True) for name in "ab"[: ARITY.get(operation, 2)]}
-    expression = sympy.sympify(_FOR_SYMPY.get(operation) or _code(operation, tuple(symbols)), symbols)
+    expression = sympy.sympify(_FOR_SYMPY.get(operation) or code(operation, tuple(symbols)), symbols)
     derivatives = [expression.diff(symbol) for symbol in symbols.values()]
     # Left alone, the slope of a power is b * a**b / a, which is NaN at 0.
     return [str(sympy.powsimp(each) if operation == "pow" else each) for each in derivatives]
-
-
-def _pattern(operation: str, operands: tuple[Term, ...] = ()) -> str:
-    """The Python for one operation, with ``{a}`` and ``{b}`` in place of its operands."""
-    if operation == "pow" and operands[1:] and operands[1] in _SMALL_POWERS:
-        return " * ".join(["{a}"] * int(operands[1]))
-    if operation in ARITY:
-        return operation + ("({a})" if ARITY[operation] == 1 else "({a}, {b})")
-    return f"{{a}} {operation} {{b}}"
-
-
-def _code(operation: str, operands: tuple[Term, ...]) -> str:
-    return _pattern(operation, operands).format(a=operands[0], b=operands[-1])
-
-
-def _define(parameters: list[Any], lines: list[str], returned: Term, functions: dict[str, Any]) -> Any:
-    """A Python function from lines of the tape, which hold only our own names and floating-point numbers."""
-    scope = {"__name__": "builtins", "array": np.array, "inf": math.inf, "nan": math.nan, **functions}
-    exec("\n    ".join([f"def evaluate({', '.join(parameters)}):", *lines, f"return {returned}"]), scope)
-    return scope["evaluate"]
-
-
-_CODES = [*map(_pattern, [*"+-*/", *ARITY]), *(_pattern("pow", ("a", power)) for power in _SMALL_POWERS)]
-_CASES = [f"if code == {i}: return {code.format(a='a', b='b')}" for i, code in enumerate(_CODES)]
-_execute = inline(_define(["code", "a", "b"], _CASES, "nan", _IN_KERNELS))
