@@ -57,12 +57,22 @@ class Objective:
         loss, slope_square, *tallies = sums[-TALLIES:].tolist()
         gradient, coef = sums[:-TALLIES], scorer.parameters[:, :-1]
         if self.penalty.l2:
-            gradient += self._ridge * x
+            gradient += self.ridge * x
         if not self.fit_intercept:
             gradient.reshape(self.shape)[:, -1] = 0.0
         penalty = self.penalty.value(coef)
         exact = tallies[0] if isinstance(self.loss.scalar, Kinked) else loss
         return Point(x, loss + penalty, gradient, exact + penalty, slope_square, tuple(tallies), scorer)
+
+    def between(self, start: Point, end: Point, share: float) -> Point:
+        """For a quadratic, the point at this share of the way, with no pass."""
+        step, change = share * (end.x - start.x), share * (end.gradient - start.gradient)
+        x, value = start.x + step, start.value + float(step.dot(start.gradient + 0.5 * change))
+        if not 1e-3 * start.value < value < math.inf:  # too many digits have cancelled
+            return self.at(x)
+        scorer = Scorer(self.center, x.reshape(self.shape))
+        slope_square = 2 * max(value - self.penalty.value(scorer.parameters[:, :-1]), 0.0)
+        return Point(x, value, start.gradient + change, value, slope_square, start.tallies, scorer)
 
     def steepest(self, point: Point) -> np.ndarray:
         """The whole gradient; under L1, the least subgradient."""
@@ -80,7 +90,7 @@ class Objective:
         return np.where(self.penalised, low, -np.inf), np.where(self.penalised, high, np.inf)
 
     @functools.cached_property
-    def _ridge(self) -> np.ndarray:
+    def ridge(self) -> np.ndarray:
         return self.penalty.l2 * self.penalised
 
     @functools.cached_property

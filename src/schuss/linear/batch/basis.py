@@ -27,7 +27,7 @@ class Basis:
         request = Curvature(SquaredError(), Scorer(objective.center, np.zeros((1, objective.shape[1]))))
 
         def gram(basis: np.ndarray | None) -> np.ndarray:
-            sums = objective.rows.total("gram", request, inverse_scale[:-1] ** 2, share, basis, False)
+            sums = objective.rows.total("gram", request, inverse_scale[:-1] ** 2, share, basis, None)
             return sums[0] / objective.weight
 
         values, directions = np.linalg.eigh(

@@ -5,10 +5,9 @@ those in proportion to how common the columns are, so treating the commonest exa
 """
 
 import numpy as np
-from scipy.linalg.blas import dtrmv
 
+from schuss.linear.batch.cholesky import Cholesky
 from schuss.linear.batch.diagonal import Diagonal
-from schuss.linear.batch.gram import whiten
 from schuss.linear.batch.metric import pass_cost
 from schuss.linear.storage.block import Curvature
 
@@ -37,10 +36,9 @@ class Blocked(Diagonal):
             if objective.fit_intercept and sums[-1]:
                 gram = gram - np.outer(sums[:-1], sums[:-1] / sums[-1])
             missed = np.maximum(curvature[columns] / 2 - gram.diagonal(), 1e-9 * curvature[columns])
-            whitener = whiten(gram + np.diag(missed + objective.penalty.l2))[0]
-            self._blocks.append((columns, np.asfortranarray(whitener)))
+            self._blocks.append((columns, Cholesky(np.diag(missed + objective.penalty.l2) + gram)))
 
     def _divide_coefficients(self, gradient: np.ndarray, solution: np.ndarray) -> None:
         super()._divide_coefficients(gradient, solution)
-        for k, (columns, whitener) in enumerate(self._blocks):
-            solution[k, columns] = dtrmv(whitener, dtrmv(whitener, gradient[k, columns], trans=1))
+        for k, (columns, root) in enumerate(self._blocks):
+            solution[k, columns] = root.expand(root.contract(gradient[k, columns]))

@@ -42,12 +42,23 @@ class Diagonal(Metric):
             variance = plain  # steps then keep to the models of least standardised norm
         self._curvature = self._level_curvature * (variance + 1e-6 * plain)
         live, stiffness = plain > 0, self._curvature + l2
-        wide = l2 and objective.rows.n_rows < len(plain) and not objective.rows.sparse
-        if wide and stiffness.max() < 100 * stiffness.min(initial=np.inf, where=live):
-            # Alike columns treated alike keep the steps in the rows' span, out of the many flat directions.
-            stiffness = stiffness.mean(axis=1, keepdims=True)
+        if l2 and not objective.penalty.l1 and objective.rows.n_rows < np.count_nonzero(live):
+            stiffness = np.array([self._evened(each) for each in stiffness])
         self._inverse = live / (stiffness + 1e-300)
         self._loosest = live / (l2 + _LEAST_EIGENVALUE * self._curvature + 1e-300)
+
+    def _evened(self, stiffness: np.ndarray) -> np.ndarray:
+        """One stiffness for all columns but the huge ones, unless the penalty outweighs the rows.
+
+        With more columns than rows, most directions are curved by the penalty alone. Steps that treat the
+        columns alike stay in the rows' span, and never enter those.
+        """
+        l2, n_rows = self.objective.penalty.l2, self.objective.rows.n_rows
+        ordinary = len(stiffness) - n_rows // 100 - 1
+        of_a_row = float(np.partition(stiffness, ordinary)[:ordinary].sum() - ordinary * l2) / n_rows
+        return (
+            np.where(stiffness > 1e3 * of_a_row, stiffness, of_a_row + l2) if of_a_row > 3 * l2 else stiffness
+        )
 
     def _apart(self, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients' gradient when the intercept follows them, and the intercept's own."""

@@ -7,7 +7,8 @@ the others follows it.
 import numpy as np
 
 from schuss.jit import kernel
-from schuss.linear.batch.gram import Gram, whiten
+from schuss.linear.batch.cholesky import Cholesky
+from schuss.linear.batch.sampled import Sampled
 from schuss.linear.objective import Point
 from schuss.linear.storage.block import Curvature
 from schuss.penalties import shrink
@@ -15,8 +16,8 @@ from schuss.penalties import shrink
 Array = np.ndarray
 
 
-class Proximal(Gram):
-    """A Gram metric that keeps the Hessians themselves, and learns from steps by updating them (BFGS)."""
+class Proximal(Sampled):
+    """A metric that keeps the Hessians themselves, and learns from steps by updating them (BFGS)."""
 
     def renew(self, request: Curvature) -> None:
         self._hessians = self.hessians(request)
@@ -72,7 +73,7 @@ def _solve_face(hessian: Array, gradient: Array, strength: Array, x: Array) -> t
     if not len(free):
         return 0.0, True
     face, start = hessian[np.ix_(free, free)], x[free]
-    whitener, position = whiten(face)[0], start.copy()
+    whitener, position = Cholesky(face).whitener(), start.copy()
     slope = gradient[free] + strength[free] * np.sign(start)
     remaining, arrived = slope @ whitener, False
     for _ in range(len(free)):

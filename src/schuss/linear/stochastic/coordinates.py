@@ -63,7 +63,7 @@ class Whitened(Coordinates):
         super().__init__(objective, request, free, batch_size)
         (outputs, width), rows = objective.shape, objective.rows
         share = min(1.0, max(50 * width, 2e7 / width**2) / rows.n_rows)
-        grams = rows.total("gram", request, objective.inverse_scale[:-1] ** 2, share, None, False)
+        grams = rows.total("gram", request, objective.inverse_scale[:-1] ** 2, share, None, None)
         ridge = objective.penalty.l2 * objective.penalised[:width]
         self._bases, self.stiffness = np.zeros((outputs, width, width)), np.zeros((outputs, width + 1))
         for k, gram in enumerate(grams / objective.weight):

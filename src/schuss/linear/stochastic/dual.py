@@ -30,7 +30,8 @@ def suits(objective: Objective) -> bool:
     """Whether the rows are wide and sparse, and the penalty is L2."""
     rows, penalty = objective.rows, objective.penalty
     stored = isinstance(rows, InMemory) and rows.sparse and objective.center is None
-    return stored and rows.n_columns > max(WIDEST, rows.n_rows / 2) and penalty.l2 > 0 and not penalty.l1
+    least = 0 if isinstance(objective.loss.scalar, Kinked) else rows.n_rows / 2
+    return stored and rows.n_columns > max(WIDEST, least) and penalty.l2 > 0 and not penalty.l1
 
 
 def start_by_rows(objective: Objective, tol: float) -> Array:
@@ -94,12 +95,21 @@ def _epochs(objective: Any) -> Iterator[tuple[Array, Array]]:
     layout, pulls = layout_of(rows.X), _shares(objective) / objective.penalty.l2
     # The intercept moves as a column of this squared size would, about a centre that follows it.
     level = 0.1 * _row_length(objective) * objective.fit_intercept
-    for epoch in itertools.count():
-        pieces = np.array_split(row_order(rows.n_rows, 0, epoch), rows.census.values // VALUES_PER_CALL + 1)
+    turns = itertools.count()
+
+    def visit(order: Array, target: Array, slope: Array, model: Array) -> None:
+        model[-1] -= level * (pulls @ slope)
+        for piece in np.array_split(order, rows.census.values // VALUES_PER_CALL + 1):
+            _visit(layout, target, pulls, piece, loss, level, slope, model)
+
+    while True:
         for target, model, slope in zip(targets, parameters, slopes, strict=True):
-            model[-1] -= level * (pulls @ slope)
-            for order in pieces:
-                _visit(layout, target, pulls, order, loss, level, slope, model)
+            before = slope.copy()
+            visit(row_order(rows.n_rows, 0, next(turns)), target, slope, model)
+            # Rows on a straight part of the loss soon keep their slopes. The rest get as much work again.
+            moving = np.flatnonzero(slope != before)
+            for _ in range(min(int(0.9 * rows.n_rows / max(len(moving), 1)), 20)):
+                visit(moving[row_order(len(moving), 0, next(turns))], target, slope, model)
         yield parameters, slopes
 
 

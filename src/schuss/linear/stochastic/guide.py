@@ -9,6 +9,7 @@ import numpy as np
 
 from schuss.descent.secant import SecantMemory
 from schuss.linear.batch.guide import Guide
+from schuss.linear.batch.search import search_along
 from schuss.linear.objective import Objective, Point
 from schuss.linear.options import Options
 from schuss.linear.stochastic.anchored import Epoch
@@ -63,7 +64,9 @@ class EpochGuide(Guide):
 
         for _ in range(_TRIES):
             direction = -self._history.solve(steepest, opposite_of_move) * free
-            found, lengths = self.search(point, direction, noise, 0.1 if thorough else 0.9, tries=12)
+            found, lengths = search_along(
+                objective, point, direction, noise, 0.1 if thorough else 0.9, tries=12
+            )
             length = 0.0 if found is None else lengths[-1]
             self.count_passes(len(lengths) + 4, length or 0.1)
             self._adapt(length)

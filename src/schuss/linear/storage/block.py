@@ -6,6 +6,7 @@ library's array operations. Results are small NumPy objects that add up over blo
 
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from schuss.elementwise import Value, floor, minimum, namespace, where
 from schuss.jit import Struct, inline
 from schuss.linear.storage.door import refuse_non_finite
 from schuss.linear.storage.survey import Census, Moments
-from schuss.losses import Loss, Softmax
+from schuss.losses import Loss
 
 Array = Any
 TALLIES = 4
@@ -144,20 +145,14 @@ class Block:
         return 0 if weight is None else int(self.xp.argmax(weight))
 
     def outer_products(self, rows: Array, weight: Array, center: Any, basis: Any) -> np.ndarray:
-        """The weighted sum of the outer products of ``[row - center, 1] @ basis``.
-
-        With several rows of weights, each row of data is repeated side by side, once under each.
-        """
-        xp, width = self.xp, (self.n_columns + 1 if basis is None else basis.shape[1]) * weight.shape[0]
-        roots, total = xp.sqrt(weight), None
+        """The weighted sum of the outer products of ``[row - center, 1] @ basis``."""
+        width = self.n_columns + 1 if basis is None else basis.shape[1]
+        root, total = self.xp.sqrt(weight), None
         step = max(min(4 * width, self.n_rows // 8), 512, self.gather_values() // width)
         for start in range(0, rows.shape[0], step):
-            stop = min(start + step, rows.shape[0])
-            copies = [
-                self.scaled_rows(rows[start:stop], root[start:stop], center) for root in _unstack(roots)
-            ]
-            copies = copies if basis is None else [copy @ self.to_device(basis) for copy in copies]
-            tile = copies[0] if len(copies) == 1 else xp.concat(copies, axis=1)
+            run = slice(start, min(start + step, rows.shape[0]))
+            tile = self.scaled_rows(rows[run], root[run], center)
+            tile = tile if basis is None else tile @ self.to_device(basis)
             total = tile.T @ tile if total is None else operator.iadd(total, tile.T @ tile)
         return np.zeros((width, width)) if total is None else self.to_host(total)
 
@@ -195,35 +190,40 @@ class Block:
         """The columns' moments, with each row weighted by its curvature for one score."""
         return self.moments(self.curvatures(request)[output, :])
 
-    def gram(self, request: Curvature, precision: Any, share: float, basis: Any, joint: bool) -> Any:
-        """Each score's Hessian, or with ``joint`` that of all together, from about a ``share`` of the rows.
+    def gram(self, request: Curvature, precision: Any, share: float, basis: Any, pairs: Any) -> np.ndarray:
+        """Each score's Hessian, or the part that each of ``pairs`` of classes has in a softmax's.
 
-        Rows far from the centre, in units of ``precision``, are preferred.
-        None spares the pass that finds them.
+        Each comes from about a ``share`` of the rows. Those far from the centre, in units of ``precision``,
+        are preferred; None spares the pass that finds them.
         """
-        xp, center, curvatures = self.xp, request.scorer.center, self.curvatures(request)
-        leverage = None
+        xp, center, leverage, grams = self.xp, request.scorer.center, None, []
         if share < 1:
             leverage = xp.ones_like(self.target) if precision is None else self._leverages(center, precision)
-        together = self._sample(xp.sum(curvatures, axis=0), leverage, share) if joint else None
-        grams = []
-        for curvature in _unstack(curvatures):
-            rows, repeats = together or self._sample(curvature, leverage, share)
-            grams.append(
-                self.outer_products(rows, (xp.take(curvature, rows) * repeats)[None, :], center, basis)
-            )
-        if not together:
-            return np.array(grams) if len(grams) > 1 else grams[0][None]
-        # Under softmax, the block for two different classes weighs each row by minus their probabilities.
-        width = len(grams[0])
-        hessian = np.zeros((len(grams) * width,) * 2)
-        if isinstance(request.loss, Softmax):
-            chances = request.loss.predict(_unstack(xp.take(self._scored[1], rows, axis=1)))
-            weight = repeats if self.weight is None else repeats * xp.take(self.weight, rows)
-            hessian -= self.outer_products(rows, self.stack(chances) ** 2 * weight, center, basis)
-        for k, gram in enumerate(grams):
-            hessian[k * width : (k + 1) * width, k * width : (k + 1) * width] = gram
-        return hessian[None]
+        if pairs:
+            parts = self._doubts(request, pairs, share)
+        else:
+            parts = ((curvature, share) for curvature in _unstack(self.curvatures(request)))
+        for curvature, its_share in parts:
+            rows, repeats = self._sample(curvature, leverage, its_share)
+            grams.append(self.outer_products(rows, xp.take(curvature, rows) * repeats, center, basis))
+        return np.array(grams) if len(grams) > 1 else grams[0][None]
+
+    def _doubts(self, request: Curvature, pairs: Any, share: float) -> Iterator[tuple[Array, float]]:
+        """For each pair of classes, the product of their probabilities, and the share of rows to give it.
+
+        A pair gets more rows the less the other pairs tell of the difference between its two classes: that
+        is its conductance times its effective resistance, as in a spectral sparsifier.
+        """
+        chances = self.stack(request.loss.predict(_unstack(self._scores_for(request.scorer))))
+        weighted = chances if self.weight is None else chances * self.weight
+        needs = np.ones((chances.shape[0],) * 2)
+        if share < 1:
+            doubt = self.to_host(weighted @ chances.T)
+            inverse = np.linalg.pinv(np.diag(doubt.sum(axis=0)) - doubt, 1e-12, hermitian=True)
+            resistance = inverse.diagonal() + inverse.diagonal()[:, None] - 2 * inverse
+            needs = 0.15 + 0.85 * len(doubt) / 2 * doubt * abs(resistance)
+        for first, second in pairs:
+            yield weighted[first, :] * chances[second, :], share * needs[first, second]
 
     def sparse_gram(self, request: Curvature, output: int, columns: np.ndarray, share: float) -> Any:
         """One score's Hessian for some uncentred columns and the intercept, as a sparse matrix."""
@@ -261,9 +261,12 @@ class Block:
 
     def curvatures(self, request: Curvature) -> Array:
         """The weighted second derivative of each row's loss with respect to each score."""
-        if self._scored[0] is not request.scorer:
-            self._keep(request.scorer, self.scores(request.scorer))
-        return self._bend(request.loss, self._scored[1], request.damping)
+        return self._bend(request.loss, self._scores_for(request.scorer), request.damping)
+
+    def _scores_for(self, scorer: Scorer) -> Array:
+        if self._scored[0] is not scorer:
+            self._keep(scorer, self.scores(scorer))
+        return self._scored[1]
 
     def _bend(self, loss: Loss, table: Array, damping: float) -> Array:
         scores = _unstack(table)

@@ -267,9 +267,9 @@ class SparseBlock(CompiledBlock):
         return self.X[rows].toarray()
 
     def outer_products(self, rows: Array, weight: Array, center: Any, basis: Any) -> Array:
-        if center is not None or basis is not None or len(weight) > 1 or 8 * self.size() > super().size():
+        if center is not None or basis is not None or 8 * self.size() > super().size():
             return super().outer_products(rows, weight, center, basis)
         gram = np.zeros((self.n_columns + 1,) * 2)
-        _add_outer_products(self.layout, rows, weight[0], gram)
+        _add_outer_products(self.layout, rows, weight, gram)
         gram[:, -1] = gram[-1]
         return gram

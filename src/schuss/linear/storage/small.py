@@ -47,8 +47,8 @@ class SmallBlock(Block):
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
         return (self._columns(center)[:, rows] * scale).T
 
-    def gram(self, request: Curvature, precision: Array, share: float, basis: Any, joint: bool) -> Array:
-        if joint or share < 1 or basis is not None:
-            return super().gram(request, precision, share, basis, joint)
+    def gram(self, request: Curvature, precision: Array, share: float, basis: Any, pairs: Any) -> Array:
+        if pairs or share < 1 or basis is not None:
+            return super().gram(request, precision, share, basis, pairs)
         columns = self._columns(request.scorer.center)
         return np.array([(columns * curvature).dot(columns.T) for curvature in self.curvatures(request)])

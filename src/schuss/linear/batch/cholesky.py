@@ -1,0 +1,36 @@
+"""The triangular root of a Hessian, which whitens it."""
+
+import numpy as np
+from scipy.linalg.blas import dtrsv
+from scipy.linalg.lapack import dpocon, dpotrf, dtrtri
+
+
+class Cholesky:
+    """Takes over a symmetric matrix's memory. If rounding has left it indefinite, its diagonal is raised."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._diagonal, ridge = matrix.diagonal().copy(), 1e-13
+        while dpotrf(matrix.T, clean=False, overwrite_a=True)[1] and ridge < 1e3:
+            for i in range(len(matrix)):  # the other triangle is untouched
+                matrix[i, :i] = matrix[:i, i]
+            np.fill_diagonal(matrix, self._diagonal * (1 + ridge))
+            ridge *= 100
+        self._upper = matrix.T
+
+    def contract(self, gradient: np.ndarray) -> np.ndarray:
+        return dtrsv(self._upper, gradient, trans=1)
+
+    def expand(self, whitened: np.ndarray) -> np.ndarray:
+        return dtrsv(self._upper, whitened)
+
+    def whitener(self) -> np.ndarray:
+        """`expand` as a matrix."""
+        return dtrtri(np.triu(self._upper))[0]
+
+    def condition(self) -> float:
+        """About the matrix's condition number, once it is scaled to a diagonal of ones."""
+        units = np.sqrt(self._diagonal)
+        self._upper /= units
+        reciprocal = dpocon(self._upper, 1.0)[0]
+        self._upper *= units
+        return 1 / (reciprocal + 1e-300)
