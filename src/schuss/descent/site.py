@@ -159,7 +159,8 @@ class Site:
         if model.stiffness is None or explained or not (apparent > 0 and stiffer.any()):
             return None
         walls = model.directions[stiffer] / np.sqrt(model.curvatures[stiffer, None])
-        return follow_valley(self._objective, self.point, seen.x, walls, 4 * (self.noise + model.gain))
+        above_floor = sum(self._slope(wall) ** 2 for wall in walls) / 2
+        return follow_valley(self._objective, self.point, seen.x, walls, 4 * (self.noise + above_floor))
 
     def _is_corner(self, move: np.ndarray, rise: float) -> bool:
         """Whether the ``rise`` on both sides grows in proportion to the distance, not to its square."""
