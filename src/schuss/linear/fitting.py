@@ -20,7 +20,7 @@ from schuss.threads import serial_blas
 
 def fit(rows: Rows, options: Options, classes: np.ndarray | None = None, start: Start = None) -> LinearModel:
     """The model that ``options`` describe. A classifier's targets are positions in ``classes``."""
-    if options.batch_size and (not isinstance(rows, InMemory) or rows.on_device):
+    if options.batch_size and not isinstance(rows, InMemory):
         raise ValueError(
             "batch_size needs the rows in main memory. Streamed files, Dask and GPUs are fitted by batch"
             " descent: leave batch_size unset"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from schuss.linear.storage import Rows, Scorer
+from schuss.linear.storage import OnDevice, Rows, Scorer
 from schuss.linear.storage.block import TALLIES
 from schuss.losses import Kinked, Loss
 from schuss.penalties import Penalty
@@ -107,7 +107,7 @@ class Objective:
         survey, center = self.rows.survey, None
         if not (self.penalty.l1 or self.penalty.l2) and survey.underflows():  # a penalty would zero them
             raise ValueError("A column of X holds values too small to square in float64. Rescale it")
-        if self.fit_intercept and not (self.rows.sparse or self.rows.on_device):
+        if self.fit_intercept and not (self.rows.sparse or isinstance(self.rows, OnDevice)):
             center = survey.mean
             if survey.quartiles is not None:  # an outlier must not drag the centre away from the other rows
                 low, middle, high = survey.quartiles

@@ -72,7 +72,7 @@ def random_state(seed: object) -> np.random.RandomState:
 
 def hold_out(rows: Rows, options: Options) -> tuple[Rows, Rows]:
     """Rows to fit and rows to validate on, with each class in both. With no seed, the split is fixed."""
-    if not isinstance(rows, InMemory) or rows.on_device:
+    if not isinstance(rows, InMemory):
         raise ValueError("early_stopping needs the rows in main memory, to hold some of them out")
     order = random_state(0 if options.random_state is None else options.random_state).permutation(rows.n_rows)
     rank = np.arange(rows.n_rows)

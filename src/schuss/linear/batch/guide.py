@@ -25,6 +25,8 @@ class Guide:
     patience = 20
     """How many steps may bring no progress before the descent counts as stalled."""
 
+    _pair: tuple[np.ndarray, np.ndarray, float]
+
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
         self._ladder = Ladder(objective)

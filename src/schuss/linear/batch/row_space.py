@@ -25,7 +25,7 @@ _TILE_VALUES = 2**18
 def suits(objective: Objective) -> bool:
     rows = objective.rows
     wide = rows.n_rows <= WIDEST and rows.n_columns > max(rows.n_rows, 100)
-    return wide and isinstance(rows, InMemory) and not (rows.on_device or objective.penalty.l1)
+    return wide and isinstance(rows, InMemory) and not objective.penalty.l1
 
 
 class RowSpace(Solver):

@@ -21,7 +21,7 @@ def start_from_sample(objective: Objective) -> np.ndarray:
     target = rows.census.target
     informative = 4 * float(target.variance) if isinstance(loss, LogLoss) else objective.outputs**-1.5
     enough = rows.n_rows * informative / _STRIDE > 40 * rows.n_columns and pass_cost(objective) > 3e6
-    if not (enough and isinstance(rows, InMemory)) or rows.on_device:
+    if not (enough and isinstance(rows, InMemory)):
         return objective.constant()
     sample = rows.subset(slice(_STRIDE // 2, None, _STRIDE))
     spreads = [np.append(each.survey.variance, each.census.target.variance) for each in (rows, sample)]
@@ -34,7 +34,7 @@ def start_from_sample(objective: Objective) -> np.ndarray:
 
 def wants_working_set(objective: Objective) -> bool:
     rows = objective.rows
-    suitable = objective.penalty.l1 and isinstance(rows, InMemory) and not rows.on_device
+    suitable = objective.penalty.l1 and isinstance(rows, InMemory)
     return bool(suitable) and rows.n_columns > 200 and Proximal(objective).cost() > 25
 
 

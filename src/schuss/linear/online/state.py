@@ -174,9 +174,7 @@ def _checked(X: Any, target: Array, weight: Any, loss: str) -> tuple[Any, Any, f
         values = np.ascontiguousarray(X.data[: X.nnz])
     else:
         return _checked(np.asarray(X), target, weight, loss)
-    for name, vector in (("y", target), ("sample_weight", weight)):
-        if vector is not None and vector.shape != X.shape[:1]:
-            raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {vector.shape}")
+    door.check_lengths(X, target, weight)
     if _counter(values.dtype)(values, target):
         if not np.isfinite(values).all():
             door.refuse_non_finite(X)

@@ -5,6 +5,6 @@ kind of storage is a class with that one method, and every loss, penalty and bat
 """
 
 from schuss.linear.storage.block import Block, Scorer
-from schuss.linear.storage.rows import InMemory, Rows, Streamed, in_memory
+from schuss.linear.storage.rows import InMemory, OnDevice, Rows, Streamed, in_memory
 
-__all__ = ["Block", "InMemory", "Rows", "Scorer", "Streamed", "in_memory"]
+__all__ = ["Block", "InMemory", "OnDevice", "Rows", "Scorer", "Streamed", "in_memory"]

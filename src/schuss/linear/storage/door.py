@@ -25,6 +25,12 @@ def matrix(X: Any) -> Any:
     return X if is_sparse(X) else np.asarray(X) if X.flags.aligned else np.array(X)
 
 
+def check_lengths(X: Any, target: Any, weight: Any) -> None:
+    for name, vector in (("y", target), ("sample_weight", weight)):
+        if vector is not None and vector.shape != X.shape[:1]:
+            raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {tuple(vector.shape)}")
+
+
 def _sound_csr(X: Any) -> Any:
     if X.format in ("csr", "csc"):
         lines, width = X.shape if X.format == "csr" else X.shape[::-1]

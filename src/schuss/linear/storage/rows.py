@@ -1,4 +1,4 @@
-"""Rows in memory, and rows loaded a part at a time."""
+"""Rows in main memory, rows on a device, and rows loaded a part at a time."""
 
 import functools
 import itertools
@@ -29,7 +29,6 @@ class Rows:
     n_rows: int
     n_columns: int
     sparse: bool = False
-    on_device: bool = False
 
     def total(self, operation: str, *arguments: Any) -> Any:
         """The sum, in a fixed order, of what the `Block` method of this name returns for each block."""
@@ -49,7 +48,7 @@ class Rows:
 
 
 class InMemory(Rows):
-    """Rows in one array, cut into blocks for threads.
+    """Rows in one array in main memory, cut into blocks for threads.
 
     The cuts depend on the data alone, and sums are taken in order, so the result is the same for any number
     of threads.
@@ -60,9 +59,8 @@ class InMemory(Rows):
         self.n_rows, self.n_columns = X.shape
         self.blocks: list[Block]
         self.sparse = door.is_sparse(X)
-        self.on_device = not (self.sparse or isinstance(X, np.ndarray))
-        if self.on_device or (not self.sparse and X.size <= SMALL):
-            self.blocks = [(DeviceBlock if self.on_device else SmallBlock)(X, target, weight)]
+        if not self.sparse and X.size <= SMALL:
+            self.blocks = [SmallBlock(X, target, weight)]
             return
         kind = SparseBlock if self.sparse else DenseBlock
         self.blocks = [
@@ -112,19 +110,31 @@ def by_class(X: Any, target: Any, weight: Any, factors: np.ndarray) -> tuple[Any
 
 
 def in_memory(X: Any, target: Any, weight: Any = None, n_jobs: int | None = None) -> InMemory:
-    """Rows from a NumPy array, a sparse matrix or a device's array. Classes are the targets 0, 1, 2, ..."""
-    if isinstance(target, np.ndarray):
-        X = door.matrix(X)
-        if door.is_sparse(X) and X.shape[0] * X.shape[1] <= SMALL:
-            X = X.toarray()
-        target = np.ascontiguousarray(target, np.float64)
-        weight = None if weight is None else np.ascontiguousarray(weight, np.float64)
-    for name, vector in (("y", target), ("sample_weight", weight)):
-        if vector is not None and tuple(vector.shape) != (X.shape[0],):
-            raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {tuple(vector.shape)}")
+    """Rows from a NumPy array or a sparse matrix. Classes are the targets 0, 1, 2, ..."""
+    X = door.matrix(X)
+    if door.is_sparse(X) and X.shape[0] * X.shape[1] <= SMALL:
+        X = X.toarray()
+    target = np.ascontiguousarray(target, np.float64)
+    weight = None if weight is None else np.ascontiguousarray(weight, np.float64)
+    door.check_lengths(X, target, weight)
     if not X.shape[0]:
         raise ValueError("X has no rows")
     return InMemory(X, target, weight, n_jobs)
+
+
+class OnDevice(Rows):
+    """Rows in another library's array. ``target`` and ``weight`` are float64 vectors beside it."""
+
+    def __init__(self, X: Any, target: Any, weight: Any) -> None:
+        door.check_lengths(X, target, weight)
+        self._block = DeviceBlock(X, target, weight)
+        self.n_rows, self.n_columns = X.shape
+
+    def total(self, operation: str, *arguments: Any) -> Any:
+        return getattr(self._block, operation)(*arguments)
+
+    def weighted_by_class(self, factors: np.ndarray) -> "OnDevice":
+        return OnDevice(*by_class(self._block.X, self._block.target, self._block.weight, factors))
 
 
 class Streamed(Rows):
