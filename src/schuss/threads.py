@@ -1,5 +1,6 @@
 """Runs GIL-free work on a pool of threads, with results that do not depend on how many there are."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -31,10 +32,29 @@ def _cores() -> int:
 
 
 def in_order(function: Callable[[Item], Outcome], items: Sequence[Item], threads: int) -> Iterator[Outcome]:
-    """``map(function, items)`` on up to ``threads`` threads."""
-    if threads == 1 or len(items) == 1:
-        return map(function, items)
-    return _pool(threads).map(function, items)
+    """``map(function, items)`` on up to ``threads`` threads.
+
+    The caller's is one of them. Were it to sleep, the system would wake the others on its core.
+    """
+    pending, outcomes, given = enumerate(items), dict[int, Outcome](), 0
+
+    def help_out() -> None:
+        for at, item in pending:
+            outcomes[at] = function(item)
+
+    helpers = [_pool(threads - 1).submit(help_out) for _ in range(min(threads, len(items)) - 1)]
+    try:
+        for at, item in pending:
+            outcomes[at] = function(item)
+            while given in outcomes:
+                yield outcomes.pop(given)
+                given += 1
+    finally:
+        collections.deque(pending, maxlen=0)  # after an error, the helpers find nothing more to do
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    yield from map(outcomes.pop, range(given, len(items)))
 
 
 @functools.cache
