@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.linalg.blas import dtrsv
-from scipy.linalg.lapack import dpocon, dpotrf, dtrtri
+from scipy.linalg.lapack import dpocon, dpotrf
 
 
 class Cholesky:
@@ -22,10 +22,6 @@ class Cholesky:
 
     def expand(self, whitened: np.ndarray) -> np.ndarray:
         return dtrsv(self._upper, whitened)
-
-    def whitener(self) -> np.ndarray:
-        """`expand` as a matrix."""
-        return dtrtri(np.triu(self._upper))[0]
 
     def condition(self) -> float:
         """About the matrix's condition number, once it is scaled to a diagonal of ones."""

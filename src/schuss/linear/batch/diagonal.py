@@ -3,7 +3,7 @@
 import numpy as np
 
 from schuss.linear.batch.metric import Metric
-from schuss.linear.objective import Point
+from schuss.linear.objective import Objective, Point
 from schuss.linear.storage.block import Curvature
 from schuss.penalties import shrink
 
@@ -12,15 +12,21 @@ _LEAST_EIGENVALUE = 1e-9
 
 
 class Diagonal(Metric):
+    """With ``hasty``, the first renewal makes no pass, and takes all rows to have the same curvature."""
+
     rough = True
+
+    def __init__(self, objective: Objective, hasty: bool = False) -> None:
+        super().__init__(objective)
+        self._hasty = hasty
 
     def cost(self) -> float:
         return 4.0
 
     def renew(self, request: Curvature) -> None:
         objective, l2 = self.objective, self.objective.penalty.l2
-        if objective.loss.quadratic or not request.scorer.parameters[:, :-1].any():
-            # The curvature does not yet depend on X, so the survey has the moments.
+        if self._hasty or objective.loss.quadratic:
+            self._hasty = False
             weights, moments = (
                 objective.rows.total("total_curvature", request),
                 [objective.rows.survey] * objective.outputs,
@@ -45,6 +51,7 @@ class Diagonal(Metric):
         if l2 and not objective.penalty.l1 and objective.rows.n_rows < np.count_nonzero(live):
             stiffness = np.array([self._evened(each) for each in stiffness])
         self._inverse = live / (stiffness + 1e-300)
+        self.proves = _LEAST_EIGENVALUE * float(self._curvature.max()) < l2
         self._loosest = live / (l2 + _LEAST_EIGENVALUE * self._curvature + 1e-300)
 
     def _evened(self, stiffness: np.ndarray) -> np.ndarray:

@@ -81,30 +81,41 @@ class Guide:
         return gap
 
     def _estimate(self, point: Point, goal: float) -> float:
-        metric, quadratic = self.metric, self.objective.loss.quadratic
-        if self._renewed_at is None or metric.misses(point):
+        gap = None if self.metric.misses(point) else self._estimate_as_is(point, goal)
+        if gap is None:
             self.renew(point)
-        assert self._renewed_at is not None
+            return self._measure(point)
+        return gap
+
+    def _estimate_as_is(self, point: Point, goal: float) -> float | None:
+        """The gap by the metric that we have, or None if that should be renewed first."""
+        if self._renewed_at is None:
+            return None
+        fresh, quadratic = self._renewed_at is point, self.objective.loss.quadratic
+        due = not fresh and self._passes >= self._due
         moved = 0.0 if quadratic else max(self._renewed_at.value - point.value, 0.0)
-        due = self._renewed_at is not point and self._passes >= self._due
-        if due and (moved > 0.003 * point.value or (self._newton and not quadratic)):
-            self.renew(point)
+        far = moved > 0.003 * point.value
+        if due and (far or (self._newton and not quadratic)):
+            return None
         gap = self._measure(point)
-        if self._renewed_at is point or self.metric.rough:
+        if self.metric.rough:
+            return gap if gap > goal or quadratic or self.metric.proves else None
+        if fresh:
             return gap
         # Rows whose loss has since vanished still lend the metric curvature, and could hide this much.
         hidden = math.sqrt(0.1 * self._decrement * moved)
-        slow = (
-            self._ratio > (0.3 if quadratic else 0.05 * self._cost**0.5)
-            and gap > goal
-            and not (quadratic and self.metric.exact)
-        )
-        if (due and slow) or (gap < goal and hidden > 10 * goal and self._cost < 3):
-            if self._ratio > 0.3 and moved < 0.003 * point.value:
-                self.metric.sharpen()
-            self.renew(point)
-            return self._measure(point)
-        return gap + hidden
+        doubtful = gap < goal < 0.1 * hidden and self._cost < 3
+        if not (doubtful or (due and gap > goal and self._is_slow())):
+            return gap + hidden
+        if self._ratio > 0.3 and not far:
+            self.metric.sharpen()
+        return None
+
+    def _is_slow(self) -> bool:
+        """Whether a renewal would speed the descent enough to pay for itself."""
+        if self.objective.loss.quadratic:
+            return self._ratio > 0.3 and not self.metric.exact
+        return self._ratio > 0.05 * self._cost**0.5
 
     def _measure(self, point: Point) -> float:
         before, self._value = self._decrement, point.value
@@ -151,7 +162,11 @@ class Guide:
         have to gain, until its loss has died away.
         """
         objective, loss = self.objective, self.objective.loss.scalar
-        if not loss.fades or (self._decrement < 1e-16 * point.value and not loss.piecewise):
+        if (
+            self.metric.proves
+            or not loss.fades
+            or (self._decrement < 1e-16 * point.value and not loss.piecewise)
+        ):
             return False
         step = Scorer(objective.center, (self._last_step + self.direction(point)).reshape(objective.shape))
         request, negligible = Curvature(objective.loss, point.scorer), 1e-17 * point.value * objective.weight

@@ -17,7 +17,7 @@ _WORTH_AT_ONCE = 10
 def _rungs(objective: Objective) -> list[Metric]:
     """The metrics that fit in memory, from the roughest to the most exact."""
     (outputs, width), rows, penalty = objective.shape, objective.rows, objective.penalty
-    rungs: list[Metric] = [Diagonal(objective)]
+    rungs: list[Metric] = [Diagonal(objective, hasty=True)]
     if outputs * (width - 1) ** 2 <= 2 * WIDEST**2 and width - 1 <= WIDEST:
         kind = Proximal if penalty.l1 else Gram
         rungs.append(kind(objective))

@@ -72,25 +72,29 @@ def _solve_face(hessian: Array, gradient: Array, strength: Array, x: Array) -> t
     free = np.flatnonzero((x != 0) | (strength == 0))
     if not len(free):
         return 0.0, True
-    face, start = hessian[np.ix_(free, free)], x[free]
-    whitener, position = Cholesky(face).whitener(), start.copy()
+    rows, start = hessian.take(free, axis=0), x[free]
+    root, position, penalised = Cholesky(rows.take(free, axis=1)), start.copy(), strength[free] > 0
     slope = gradient[free] + strength[free] * np.sign(start)
-    remaining, arrived = slope @ whitener, False
-    for _ in range(len(free)):
-        step = -(whitener @ remaining)
-        closing = (step * position < 0) & (strength[free] > 0)
-        shares = np.divide(-position, step, out=np.full(len(free), np.inf), where=closing)
+    remaining, arrived = root.contract(slope), False
+    held, normals = np.zeros(len(free), bool), np.empty((len(free),) * 2)
+    for count in range(len(free)):
+        step = np.where(held, 0.0, -root.expand(remaining))
+        shares = np.divide(
+            -position, step, out=np.full(len(free), np.inf), where=(step * position < 0) & penalised
+        )
         first = shares.argmin()
         if arrived := bool(shares[first] >= 1):
             position += step
             break
         position += shares[first] * step
+        position[first], held[first] = 0.0, True
         # Holding a coefficient at zero removes one direction from the whitened space.
-        normal = whitener[first] / np.linalg.norm(whitener[first])
-        whitener -= np.outer(whitener @ normal, normal)
+        normal = root.contract(np.eye(1, len(free), first)[0])
+        for _ in range(2):
+            normal -= (normals[:count] @ normal) @ normals[:count]
+        normal = normals[count] = normal / np.linalg.norm(normal)
         remaining = (1 - shares[first]) * (remaining - (remaining @ normal) * normal)
-        whitener[first] = position[first] = 0.0
-    change = (position - start) @ hessian[free]
+    change = (position - start) @ rows
     fall = -float((slope + 0.5 * change[free]) @ (position - start))
     if not fall > 0:
         return 0.0, True

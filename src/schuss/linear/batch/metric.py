@@ -26,6 +26,8 @@ class Metric:
     """Whether it leaves most of the work to the secant memory, and has a `gap` that does not rely on it."""
     complete = True
     """Whether it has all of the Hessian's parts. If not, a renewal does not mend what it gets wrong."""
+    proves = False
+    """Whether its `gap` rests on the penalty, and so holds however the loss's curvature has changed."""
     exact = False
     """Whether it was the Hessian itself, so that older secant pairs have nothing to add."""
 

@@ -58,16 +58,18 @@ def _check_indices(indices: np.ndarray, width: int) -> None:
 
 @kernel
 def _repeats_an_index(starts: np.ndarray, indices: np.ndarray, last_row: np.ndarray) -> bool:
+    # Sorted rows have no repeats, and one vectorised loop over all of them can tell that.
+    disorder, end = 0, starts[-1]
+    for at in range(end - 1):
+        disorder += indices[unsigned(at)] >= indices[unsigned(at + 1)]
     for i in range(1, len(starts)):
-        row = indices[starts[i - 1] : starts[i]]
-        disorder = False
-        for at in range(len(row) - 1):
-            disorder |= row[at] >= row[at + 1]
-        if disorder:
-            for at in range(len(row)):
-                if last_row[unsigned(row[at])] == i:
-                    return True
-                last_row[unsigned(row[at])] = i
+        if starts[i - 1] < starts[i] < end:
+            disorder -= indices[unsigned(starts[i] - 1)] >= indices[unsigned(starts[i])]
+    for i in range(1, len(starts) if disorder else 0):
+        for j in indices[starts[i - 1] : starts[i]]:
+            if last_row[unsigned(j)] == i:
+                return True
+            last_row[unsigned(j)] = i
     return False
 
 

@@ -72,7 +72,8 @@ class InMemory(Rows):
         # A block's sums are as long as a row, and its Gram matrix as that squared: keep well above both.
         values = self.X.nnz if self.sparse else self.X.size
         least = 6 * self.n_columns * (1 if self.sparse or self.n_rows < self.n_columns else self.n_columns)
-        count = min(max(values // max(least, 4 * _BLOCK_VALUES), 2), values // _BLOCK_VALUES, _MOST_BLOCKS)
+        worth_threads = values * (4 if self.sparse else 1) // _BLOCK_VALUES
+        count = min(max(values // max(least, 4 * _BLOCK_VALUES), 2), worth_threads, _MOST_BLOCKS)
         shares = np.linspace(0, 1, 2 ** (max(count, 1).bit_length() - 1) + 1)[1:-1]
         inner = np.searchsorted(self.X.indptr, shares * values) if self.sparse else shares * self.n_rows
         return sorted({0, *map(int, inner), self.n_rows})
@@ -100,7 +101,12 @@ class InMemory(Rows):
 
     def with_columns(self, columns: np.ndarray) -> "InMemory":
         """A copy of some columns."""
-        return InMemory(self.X[:, columns], self.target, self.weight, self.n_jobs)
+        X = (
+            self.X[:, columns]
+            if self.sparse or not self.X.flags.c_contiguous
+            else self.X.take(columns, axis=1)
+        )
+        return InMemory(X, self.target, self.weight, self.n_jobs)
 
 
 def by_class(X: Any, target: Any, weight: Any, factors: np.ndarray) -> tuple[Any, Any, Any]:
