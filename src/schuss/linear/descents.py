@@ -10,7 +10,7 @@ import numpy as np
 
 from schuss.errors import DivergenceError
 from schuss.linear import stochastic
-from schuss.linear.batch import row_space, shortcuts
+from schuss.linear.batch import newton, row_space, shortcuts
 from schuss.linear.batch.named import RuleGuide, at_given_rate
 from schuss.linear.batch.solver import Solver
 from schuss.linear.objective import Objective
@@ -30,7 +30,9 @@ def default_solver(objective: Objective, start: Start, tol: float, tunes_delta: 
     if not kinked:
         tol = min(tol, 1e-5)  # further out, a quadratic says too little; and the last steps are the quickest
     kind: type[Solver] = dual.DualAscent if kinked and by_rows else Solver
-    if shortcuts.wants_working_set(objective):
+    if newton.suits(objective):
+        kind = newton.Newton
+    elif shortcuts.wants_working_set(objective):
         kind = shortcuts.WorkingSet
     elif row_space.suits(objective):
         kind = row_space.RowSpace

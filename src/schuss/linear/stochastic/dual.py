@@ -39,10 +39,10 @@ def start_by_rows(objective: Objective, tol: float) -> Array:
     suitable = isinstance(objective.loss.scalar, (LogLoss, SquaredError, SquaredHinge))
     if not suitable or _row_length(objective) > 4 * objective.penalty.l2 * objective.rows.n_rows:
         return objective.constant()
-    changes, before = [], np.zeros(1)
+    changes, before, curvature = [], np.zeros(1), objective.loss.scalar.curvature(1.0, 0.0)
     for parameters, slopes in itertools.islice(_epochs(objective), 30):
         changes.append(float(np.mean((slopes - before) ** 2)))
-        if changes[-1] <= tol * changes[0]:
+        if curvature * changes[-1] <= tol * changes[0]:  # about the gap, as the batch solver will judge it
             return parameters.ravel()
         before = slopes.copy()
     return parameters.ravel() if changes[-1] < changes[0] else objective.constant()

@@ -14,7 +14,7 @@ Array = np.ndarray
 class SmallBlock(Block):
     _design: tuple[Any, Any] = False, None
 
-    def _columns(self, center: Any) -> Array:
+    def columns(self, center: Any) -> Array:
         """The centred columns and then one of ones, each as a row."""
         if center is not self._design[0]:
             columns = np.empty((self.n_columns + 1, self.n_rows))
@@ -25,7 +25,7 @@ class SmallBlock(Block):
         return self._design[1]
 
     def scores(self, scorer: Scorer) -> Array:
-        return scorer.parameters.dot(self._columns(scorer.center))
+        return scorer.parameters.dot(self.columns(scorer.center))
 
     def sweep(self, loss: Loss, scorer: Scorer) -> Array:
         self._keep(scorer, self.scores(scorer))
@@ -42,13 +42,13 @@ class SmallBlock(Block):
         return self._moments(self.X.astype(np.float64, copy=False), weight)
 
     def distances(self, center: Any, precision: Array) -> Array:
-        return precision @ self._columns(center)[:-1] ** 2
+        return precision @ self.columns(center)[:-1] ** 2
 
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
-        return (self._columns(center)[:, rows] * scale).T
+        return (self.columns(center)[:, rows] * scale).T
 
     def gram(self, request: Curvature, precision: Array, share: float, basis: Any, pairs: Any) -> Array:
         if pairs or share < 1 or basis is not None:
             return super().gram(request, precision, share, basis, pairs)
-        columns = self._columns(request.scorer.center)
+        columns = self.columns(request.scorer.center)
         return np.array([(columns * curvature).dot(columns.T) for curvature in self.curvatures(request)])
