@@ -8,6 +8,7 @@ from schuss.jit import LANES, Struct, load, prefetch, spread, sum_lanes, unsigne
 
 Array = np.ndarray
 _SHORT = 32
+_PIECE = 256
 
 
 class Dense(Struct):
@@ -23,11 +24,26 @@ class Dense(Struct):
         return at, self.values[unsigned(min(k, len(self.values) - 1)), unsigned(i), at] * 1.0
 
     def fetch(self, soon: int, later: int) -> None:
-        """Starts loading a short row, or the ends of a long one, for which `dot` does the rest."""
+        """Starts loading a short row, and the ends of any, which finds its pages.
+
+        `dot` and `piece` each load half of the rest, so that memory is never idle.
+        """
         width = self.values.shape[2]
-        for offset in range(0, min(width, _SHORT), LANES):
+        prefetch(self.values, later * width)
+        prefetch(self.values, later * width + width - 1)
+        for offset in range(LANES, width if width <= _SHORT else 0, LANES):
             prefetch(self.values, soon * width + offset)
-        prefetch(self.values, soon * width + width - 1)
+
+    def pieces(self) -> int:
+        return (self.values.shape[2] + _PIECE - 1) // _PIECE
+
+    def piece(self, i: int, number: int, soon: int) -> Any:
+        """Part of the row's `span`."""
+        width = self.values.shape[2]
+        start, stop = number * _PIECE, min((number + 1) * _PIECE, width)
+        for offset in range((width + start) // 2, (width + stop) // 2 if width > _SHORT else 0, LANES):
+            prefetch(self.values, soon * width + offset + LANES // 2)
+        return range(unsigned(start), unsigned(stop))
 
     def dot(self, i: int, k: int, vector: Array, soon: int) -> float:
         width, sums = self.values.shape[2], spread(0.0)
@@ -35,8 +51,7 @@ class Dense(Struct):
         # A very short vector is written a number at a time, and reading it back in lanes would stall.
         whole = width // LANES * LANES if width > 16 else 0
         for j in range(0, whole, LANES):
-            if j + _SHORT < width:
-                prefetch(self.values, soon * width + j + _SHORT)
+            prefetch(self.values, soon * width + j // 2 + LANES)
             sums += load(row, j, LANES) * load(vector, j, LANES)
         rest = 0.0
         for j in range(width - whole):
@@ -63,6 +78,12 @@ class Sparse(Struct):
         for at in range(first, min(self.starts[unsigned(soon + 1)], first + 256) + 7, 8):
             prefetch(self.indices, at)
             prefetch(self.values, at)
+
+    def pieces(self) -> int:
+        return 1
+
+    def piece(self, i: int, number: int, soon: int) -> Any:
+        return self.span(i)
 
     def dot(self, i: int, k: int, vector: Array, soon: int) -> float:
         total = 0.0

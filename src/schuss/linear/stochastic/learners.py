@@ -141,6 +141,11 @@ def is_wide(X: Any, batch_size: int) -> bool:
     return X.shape[1] > 64 + _COLUMNS_PER_VALUE * min(batch_size, X.shape[0]) * X.nnz / X.shape[0]
 
 
+def only_shrinks(rule: Rule, force: Force) -> bool:
+    """Whether a step leaves the columns that its batch lacks as they were, but for a common factor."""
+    return type(rule) is GD and type(force) is Ridge
+
+
 def learner_for(
     rule: Rule, x: Array, memory: Array, force: Force, constant: float, wide: bool = False
 ) -> Learner:
@@ -155,6 +160,6 @@ def learner_for(
     fields = rule, points, tuple(memory), force, intercept_force, x.shape[1], float(constant)
     if not wide:
         return Learner(*fields)
-    if type(rule) is GD and type(force) is Ridge:
+    if only_shrinks(rule, force):
         return Shrinking(*fields, np.ones(2))
     return Lazy(*fields, np.zeros(x.size, np.int64))

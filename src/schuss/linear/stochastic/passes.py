@@ -15,7 +15,7 @@ from schuss.rules import Clock
 Array = np.ndarray
 VALUES_PER_CALL = 2**23
 """A kernel returns after about this much work, so that Ctrl-C is heard."""
-_TILE_VALUES = 2**11
+_TILE_VALUES = 2**10
 
 
 class Targets(Struct):
@@ -58,14 +58,18 @@ def _fetch_weight(weight: Any, i: int) -> None:
 
 
 @inline
+def _row_at(order: Array, at: int) -> int:
+    return order[unsigned(min(at, len(order) - 1))]
+
+
+@inline
 def _score_row(
     layout: Any, targets: Targets, order: Array, at: int, ahead: int, learner: Learner, scores: Array
 ) -> int:
     """Scores the row at this place in the order, and starts loading those that come soon after."""
-    last = len(order) - 1
-    soon = order[unsigned(min(at + ahead, last))]
-    layout.fetch(soon, order[unsigned(min(at + 2 * ahead, last))])
-    targets.fetch(soon)
+    soon, later = _row_at(order, at + ahead), _row_at(order, at + 2 * ahead)
+    layout.fetch(soon, later)
+    targets.fetch(later)
     i = order[unsigned(at)]
     for k in range(len(scores)):
         scores[k] = targets.score(i, k, learner.score(layout, i, k, soon))
@@ -92,9 +96,10 @@ def _step_by_rows(
         learner.begin(tick)
         for k in range(len(slopes)):
             slope = targets.slope(i, k, slopes[k])
-            for place in layout.span(i):
-                j, value = layout.entry(i, k, place)
-                learner.touch(unsigned(k * learner.width) + j, slope * value, tick)
+            for number in range(layout.pieces()):
+                for place in layout.piece(i, number, _row_at(order, at + ahead)):
+                    j, value = layout.entry(i, k, place)
+                    learner.touch(unsigned(k * learner.width) + j, slope * value, tick)
             learner.move_intercept(k, slope, tick)
     return tick
 
@@ -133,9 +138,12 @@ def _step_by_batches(
                     i = rows[unsigned(start + at)]
                     slope = share * targets.slope(i, k, slopes[k, at])
                     total += slope
-                    for place in layout.span(i):
-                        j, value = layout.entry(i, k, place)
-                        sums[j] += slope * value
+                    for number in range(layout.pieces()):
+                        for place in layout.piece(
+                            i, number, _row_at(order, step * size + start + at + ahead)
+                        ):
+                            j, value = layout.entry(i, k, place)
+                            sums[j] += slope * value
                 sums[learner.width - 1] += total
         tick = rates[step], learner.rule.tick(tick[1]), tick[2] + 1
         learner.begin(tick)
@@ -159,8 +167,9 @@ class Pass:
         self._loss, self._learner, self._size = loss, learner, int(batch_size)
         self._tick: Tick = 0.0, tuple(map(float, clock)), 0
         outputs, values = len(learner.points[0]) // learner.width, int(row_size) + 8
-        self._ahead = min(max(512 // values, 2), 12)
-        self._scratch = np.empty((3, outputs, min(max(_TILE_VALUES // values // 8 * 8, 4), 64)))
+        tile = min(max(_TILE_VALUES // values // 8 * 8, 4), 64)
+        self._ahead = min(max(512 // values, 3), 12) if self._size == 1 else min(tile, 16)
+        self._scratch = np.empty((3, outputs, tile))
         self._gradient = np.zeros(len(learner.points[0]))
         self.rows_per_call = self._size * max(1, VALUES_PER_CALL // ((values + 24) * outputs * self._size))
 

@@ -12,8 +12,8 @@ import numpy as np
 from schuss.linear.objective import Objective
 from schuss.linear.options import Options
 from schuss.linear.stochastic.forces import force_of
-from schuss.linear.stochastic.layouts import layout_of
-from schuss.linear.stochastic.learners import is_wide, learner_for
+from schuss.linear.stochastic.layouts import Sparse, layout_of
+from schuss.linear.stochastic.learners import is_wide, learner_for, only_shrinks
 from schuss.linear.stochastic.passes import Pass, Targets
 from schuss.linear.stochastic.shuffling import draw_seed, row_order
 from schuss.linear.storage import InMemory
@@ -48,7 +48,8 @@ class Textbook:
         """Steps through the rows. ``x`` and ``memory`` become new arrays."""
         self.x, self.memory = self.x.copy(), self.memory.copy()
         size, layout = min(options.batch_size or len(order), len(order)), layout_of(X)
-        force, wide = force_of(options.penalty()), is_wide(X, size)
+        force, single = force_of(options.penalty()), size == 1 and isinstance(layout, Sparse)
+        wide = is_wide(X, size) or (single and only_shrinks(self.rule, force))
         learner = learner_for(self.rule, self.x, self.memory, force, options.fit_intercept, wide)
         steps = Pass(loss, learner, self.clock, size, X.size / X.shape[0])
         for start in range(0, len(order), steps.rows_per_call):
