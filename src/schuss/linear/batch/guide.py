@@ -57,7 +57,7 @@ class Guide:
         self._newton = metric.exact and self._cost < 1.4
         # The secant memory makes up for most of a rough metric's age.
         self._due = self._passes + (
-            max(3 * self._cost, 2 * self._passes) if metric.rough else 0.7 * self._cost
+            max(4 * self._cost, 2 * self._passes) if metric.rough else 0.7 * self._cost
         )
         if not metric.rough:
             self._memory.clear()

@@ -31,8 +31,8 @@ class Sampled(Metric):
         self._row_cost = width * (width / 30 + 3.0)
         if rows.sparse:
             self._row_cost = min(self._row_cost, 50 + 1.5 * (rows.census.values / rows.n_rows) ** 2)
-        self._wanted = self._plan()
-        """The share of the rows that an average Gram matrix should get."""
+        self._wanted = self._taken = self._plan()
+        """The share of the rows that an average Gram matrix should get, and got at the last renewal."""
 
     def _plan(self) -> float:
         """A sample of m rows leaves about width / m of the gap after a step. Weighs that against its cost."""
@@ -59,7 +59,7 @@ class Sampled(Metric):
         return (sampling + 6e4 * len(self._pairs) + count * size**2 * (size / 80 + 10)) / self._pass
 
     def sharpen(self) -> None:
-        self._wanted = min(3 * self._wanted, 1.0)
+        self._wanted = min(3 * self._taken, 1.0)
 
     def gap(self, point: Point, decrement: float) -> float:
         # An exponential tail holds twice the decrement.
@@ -69,7 +69,7 @@ class Sampled(Metric):
     def hessians(self, request: Curvature, basis: np.ndarray | None = None) -> np.ndarray:
         """With the penalty, in the basis if there is one and else in standardised units."""
         objective, l2 = self.objective, self.objective.penalty.l2
-        self.exact = self.share == 1 and self.complete
+        self.exact, self._taken = self.share == 1 and self.complete, self._wanted
         hessians = self._joint(request, basis) if self._pairs else self._gather(request, basis, None)
         diagonals = hessians.reshape(len(hessians), -1)[:, :: hessians.shape[1] + 1]
         if self._evenly and self.share < 1:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from schuss.elementwise import minimum, where
-from schuss.jit import kernel, prefetch, unsigned
+from schuss.jit import LANES, kernel, prefetch, unsigned
 from schuss.linear.storage.block import TALLIES, Block, Scorer, damped, draw, importance
-from schuss.linear.storage.layouts import ColumnMajor, Compressed, RowMajor, weight_at
+from schuss.linear.storage.layouts import ColumnMajor, Compressed, Interleaved, RowMajor, weight_at
 from schuss.linear.storage.survey import Moments
 from schuss.losses import Loss
 
@@ -30,8 +30,8 @@ def _sweep(
     value = squares = first = second = 0.0
     for start in range(0, len(target), tiles.shape[2]):
         count = min(tiles.shape[2], len(target) - start)
+        layout.multiply_all(start, count, scorer.center, parameters, scores)
         for k in range(len(parameters)):
-            layout.multiply(start, scorer.center, parameters[k, :-1], parameters[k, -1], scores[k, :count])
             for i in range(count):  # a row of no weight must not overflow the loss
                 scores[k, i] = where(weight_at(weight, unsigned(start + i)) > 0.0, scores[k, i], 0.0)
         for i in range(count):
@@ -50,7 +50,7 @@ def _sweep(
                 slopes[k, i] *= weight_at(weight, row)
                 total += slopes[k, i]
             sums[k, -1] += total
-            layout.accumulate(start, scorer.center, slopes[k, :count], sums[k, :-1])
+        layout.accumulate_all(start, count, scorer.center, slopes, sums)
     return value, squares, first, second
 
 
@@ -154,6 +154,9 @@ class CompiledBlock(Block):
         return scores
 
     def sweep(self, loss: Loss, scorer: Scorer) -> Array:
+        return self._sweep_through(self.layout, loss, scorer)
+
+    def _sweep_through(self, layout: Any, loss: Loss, scorer: Scorer) -> Array:
         shape, kept = scorer.parameters.shape, self._scored[1]
         if kept is None or len(kept) != shape[0]:
             kept = np.empty((shape[0], self.n_rows))
@@ -164,7 +167,7 @@ class CompiledBlock(Block):
         )
         gradient = sums[:-TALLIES].reshape(shape)
         sums[-TALLIES:] = _sweep(
-            self.layout, self.target, self.weight, loss, self._for_kernels(scorer), kept, tiles, gradient
+            layout, self.target, self.weight, loss, self._for_kernels(scorer), kept, tiles, gradient
         )
         return sums
 
@@ -248,9 +251,17 @@ class SparseBlock(CompiledBlock):
         return Scorer(self._stored_center(scorer.center), parameters)
 
     def sweep(self, loss: Loss, scorer: Scorer) -> Array:
-        sums = super().sweep(loss, scorer)
+        parameters, layout = scorer.parameters, self.layout
+        if len(parameters) > 1:
+            coef, crossed = np.zeros((2, parameters.size + LANES))
+            coef[:-LANES].reshape(parameters.T.shape)[:] = parameters.T
+            row = np.empty(len(parameters) + -len(parameters) % LANES)
+            layout = Interleaved(layout.starts, layout.indices, layout.values, coef, crossed, row)
+        sums = self._sweep_through(layout, loss, scorer)
+        gradient = sums[:-TALLIES].reshape(parameters.shape)
+        if len(parameters) > 1:
+            gradient[:, :-1] = crossed[:-LANES].reshape(parameters.T.shape)[:-1].T
         if scorer.center is not None:
-            gradient = sums[:-TALLIES].reshape(scorer.parameters.shape)
             gradient[:, :-1] -= gradient[:, -1:] * (scorer.center * ~self._gapless)
         return sums
 

@@ -14,7 +14,27 @@ from schuss.jit import LANES, Struct, add_to, inline, load, prefetch, spread, su
 Array = np.ndarray
 
 
-class RowMajor(Struct):
+class Layout(Struct):
+    """Subclasses say how to `multiply` and `accumulate` for one score."""
+
+    def multiply(self, start: int, center: Any, coef: Array, offset: float, scores: Array) -> None:
+        """Sets each score to ``offset + (row - center) @ coef``."""
+        raise NotImplementedError
+
+    def accumulate(self, start: int, center: Any, slopes: Array, gradient: Array) -> None:
+        """Adds ``slope * (row - center)`` to the gradient, for each row."""
+        raise NotImplementedError
+
+    def multiply_all(self, start: int, count: int, center: Any, parameters: Array, scores: Array) -> None:
+        for k in range(len(parameters)):
+            self.multiply(start, center, parameters[k, :-1], parameters[k, -1], scores[k, :count])
+
+    def accumulate_all(self, start: int, count: int, center: Any, slopes: Array, gradient: Array) -> None:
+        for k in range(len(gradient)):
+            self.accumulate(start, center, slopes[k, :count], gradient[k, :-1])
+
+
+class RowMajor(Layout):
     """A dense matrix whose rows are contiguous, read in runs of eight columns.
 
     Each half of a tile's work prefetches half of the next tile, so that memory is never idle.
@@ -26,7 +46,7 @@ class RowMajor(Struct):
         return max(8, min(256, 1024 // self.values.shape[1] // 4 * 4))
 
     def multiply(self, start: int, center: Array, coef: Array, offset: float, scores: Array) -> None:
-        """Sets each score to ``offset + (row - center) @ coef``. Four rows share each load of the model."""
+        """Four rows share each load of the model."""
         X, width, last = self.values[start:], len(coef), len(scores) - 1
         ahead = len(scores) * width
         for i in range(0, len(scores), 4):
@@ -52,7 +72,6 @@ class RowMajor(Struct):
             )
 
     def accumulate(self, start: int, center: Array, slopes: Array, gradient: Array) -> None:
-        """Adds ``slope * (row - center)`` to the gradient, for each row."""
         X, width, rows = self.values[start:], len(gradient), len(slopes)
         ahead = 3 * rows * width // 2
         for j in range(0, width - LANES + 1, LANES):
@@ -142,7 +161,7 @@ def _add_moments(
     add_to(squares, j, count, second)
 
 
-class ColumnMajor(Struct):
+class ColumnMajor(Layout):
     """Rows ``first`` to ``last`` of a matrix whose columns are contiguous, as a data frame's are."""
 
     columns: Array
@@ -185,7 +204,7 @@ class ColumnMajor(Struct):
                 distances[i] += (column[i] - mid) ** 2 * factor
 
 
-class Compressed(Struct):
+class Compressed(Layout):
     """CSR rows. Only stored values are centred, so ``center`` is None or zero in any column with a gap."""
 
     starts: Array
@@ -230,6 +249,42 @@ class Compressed(Struct):
             for at in self.span(i):
                 j, value = self.entry(at, center)
                 distances[i] += value * value * precision[j]
+
+
+class Interleaved(Compressed):
+    """CSR rows under several scores. A column's coefficients lie side by side, so one miss fetches them all.
+
+    ``coef`` and ``gradient`` are flat, with `LANES` to spare at the end. ``row`` is scratch of whole lanes.
+    """
+
+    coef: Array
+    gradient: Array
+    row: Array
+
+    def multiply_all(self, start: int, count: int, center: Any, parameters: Array, scores: Array) -> None:
+        outputs = len(parameters)
+        for i in range(count):
+            for k in range(len(self.row)):
+                self.row[k] = 0.0
+            for k in range(0, outputs, LANES):
+                sums = spread(0.0)
+                for at in self.span(start + i):
+                    j, value = self.entry(at, center)
+                    sums += load(self.coef, np.intp(j) * outputs + k, LANES) * value
+                add_to(self.row, k, LANES, sums)
+            for k in range(outputs):
+                scores[k, i] = self.row[k] + parameters[k, -1]
+
+    def accumulate_all(self, start: int, count: int, center: Any, slopes: Array, gradient: Array) -> None:
+        outputs = len(gradient)
+        for i in range(count):
+            for k in range(len(self.row)):
+                self.row[k] = slopes[k, i] if k < outputs else 0.0
+            for k in range(0, outputs, LANES):
+                lanes = load(self.row, k, LANES)
+                for at in self.span(start + i):
+                    j, value = self.entry(at, center)
+                    add_to(self.gradient, np.intp(j) * outputs + k, LANES, lanes * value)
 
 
 @inline
