@@ -1,0 +1,118 @@
+"""Problems that only the right metric solves in a reasonable number of steps."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import oracle
+import pytest
+import scipy.sparse
+import scipy.special
+from sklearn import linear_model, svm
+
+from schuss import GDClassifier, GDRegressor
+from schuss.linear.batch.cholesky import Cholesky
+from schuss.linear.batch.sampled import Sampled
+from schuss.linear.options import Options
+from schuss.linear.problem import pose
+from schuss.linear.storage import in_memory
+from schuss.linear.storage.block import Curvature
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+def confusable_classes(rows, columns, classes):
+    """Three families of classes, far apart, whose members are hard to tell from one another."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=rows)
+    means = 3 * rng.normal(size=(3, columns))[np.arange(classes) % 3]
+    means += 0.3 * rng.normal(size=means.shape)
+    return 50 * np.maximum(means[y] + rng.normal(size=(rows, columns)) - 1, 0), y
+
+
+def word_counts(rows, columns, stored):
+    rng = np.random.default_rng(0)
+    chances = 1 / np.arange(1, columns + 1)
+    words = rng.choice(columns, rows * stored, p=chances / chances.sum())
+    X = scipy.sparse.csr_matrix(
+        (np.ones(len(words)), (np.arange(len(words)) // stored, words)), (rows, columns)
+    )
+    scores = X @ rng.normal(size=columns)
+    return X, (scores - scores.mean()) / scores.std() + rng.normal(size=rows)
+
+
+@pytest.mark.parametrize(("rows", "within"), [(100, 1e-12), (60_000, 0.2)])
+def test_the_joint_hessian_is_softmaxs(rows, within):
+    X, y = confusable_classes(rows, 4, 5)
+    objective = pose(in_memory(X, y), Options("log_loss", alpha=0.1, l1_ratio=0.5), np.arange(5))
+    point = objective.at(np.random.default_rng(1).normal(size=25) / 200)
+    design = np.c_[X, np.ones(rows)]
+    p = scipy.special.softmax(design @ point.x.reshape(5, 5).T, axis=1)
+    bends = p[:, :, None] * (np.eye(5) - p[:, None])
+    true = np.einsum("nkl,ni,nj->kilj", bends, design, design, optimize=True).reshape(25, 25) / rows
+    units = np.tile(objective.inverse_scale, 5)
+    true = (true + np.diag(objective.ridge)) * units * units[:, None]
+    metric = Sampled(objective, joint=True)
+    hessian = metric.hessians(Curvature(objective.loss, point.scorer))[0]
+    assert metric.exact == (rows == 100)
+    assert np.linalg.norm(hessian - true) < within * np.linalg.norm(true)
+
+
+def test_classes_that_are_easily_confused():
+    X, y = confusable_classes(1500, 30, 9)
+    model = GDClassifier().fit(X, y)
+    assert model.converged_
+    assert model.objective_ <= oracle.optimum(model, X, y) * (1 + 1e-6)
+
+
+@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+def test_a_slow_softmax_does_not_stop_short():
+    """Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017) at half size. The minimum is from Newton's method."""
+    images, y = (
+        np.frombuffer(gzip.decompress((FASHION / name).read_bytes()), np.uint8, offset=header)
+        for name, header in (("train-images-idx3-ubyte.gz", 16), ("train-labels-idx1-ubyte.gz", 8))
+    )
+    X = images.reshape(-1, 14, 2, 14, 2)[:30_000].mean(axis=(2, 4)).reshape(-1, 196)
+    model = GDClassifier(alpha=1 / len(X)).fit(X, y[: len(X)])
+    assert model.converged_
+    assert model.objective_ == pytest.approx(0.38614223, rel=1e-6)
+
+
+def test_ridge_on_raw_word_counts():
+    X, y = word_counts(4200, 60_000, 60)
+    model = GDRegressor(alpha=1 / len(y), max_iter=300).fit(X, y)
+    peer = linear_model.Ridge(1.0, solver="sparse_cg", tol=1e-10).fit(X, y)
+    value = 0.5 * np.mean((peer.predict(X) - y) ** 2) + 0.5 * peer.coef_ @ peer.coef_ / len(y)
+    assert model.converged_
+    assert model.objective_ == pytest.approx(value, rel=1e-6)
+
+
+def test_hinge_on_tall_sparse_rows():
+    X, y = word_counts(20_000, 5000, 8)
+    model = GDClassifier("hinge", max_iter=60).fit(X, y > 0)
+    peer = svm.LinearSVC(loss="hinge", C=0.5, intercept_scaling=10, max_iter=10**5, random_state=0).fit(
+        X, y > 0
+    )
+    value = np.maximum(1 - np.sign(y) * peer.decision_function(X), 0).mean() + 5e-5 * (peer.coef_**2).sum()
+    assert model.converged_
+    assert model.objective_ == pytest.approx(value, rel=1e-3)
+
+
+@pytest.mark.parametrize("classes", [3, 8, 11])
+def test_sparse_rows_give_the_dense_gradient_for_many_classes(classes):
+    X, y = confusable_classes(3000, 20, classes)
+    x = np.random.default_rng(1).normal(size=21 * classes) / 100
+    dense, sparse = (
+        pose(in_memory(each, y), Options("log_loss"), np.arange(classes)).at(x)
+        for each in (X, scipy.sparse.csr_array(X))
+    )
+    assert sparse.value == pytest.approx(dense.value, rel=1e-12)
+    np.testing.assert_allclose(sparse.gradient, dense.gradient, atol=1e-11)
+
+
+def test_the_root_of_a_singular_matrix_still_solves_within_its_range():
+    factor = np.random.default_rng(0).normal(size=(30, 5))
+    matrix = factor @ factor.T
+    root = Cholesky(matrix.copy())
+    assert root.condition() > 1e10
+    np.testing.assert_allclose(matrix @ root.expand(root.contract(matrix[0])), matrix[0], atol=1e-8)
