@@ -32,6 +32,18 @@ def test_value_and_derivatives(loss, target, expected):
     np.testing.assert_allclose(derivatives, (above - below) / 2e-6, rtol=1e-6, atol=1e-7)
 
 
+@pytest.mark.parametrize(
+    ("loss", "target"),
+    [case[:2] for case in CASES if type(case[0]).slack is not losses.Loss.slack],
+    ids=lambda case: type(case).__name__,
+)
+def test_slack_is_the_height_above_a_tangent(loss, target):
+    touching = SCORES[::-1]
+    height, slope = loss.evaluate(target, touching)
+    above = loss.evaluate(target, SCORES)[0] - height - slope * (SCORES - touching)
+    np.testing.assert_allclose(loss.slack(target, SCORES, slope), above, atol=1e-12)
+
+
 def test_softmax():
     scores, target = SCORES.reshape(4, 50), rng.integers(0, 4, 50)
     slopes = np.empty_like(scores)

@@ -42,11 +42,20 @@ class Loss(Struct):
         slopes[0] = slope
         return value
 
+    def slack(self, target: Value, score: Value, slope: Value) -> Value:
+        """How far the loss at this score is above its tangent of this slope. Only dual steps need it."""
+        raise NotImplementedError
+
     def implicit(self, target: Value, score: Value, slope: Value, reach: Value) -> Value:
-        """About the new slope ``s`` that is right at the score ``score - reach * (s - slope)``."""
-        return slope + (self.evaluate(target, score)[1] - slope) / (
-            1.0 + reach * self.curvature(target, score)
+        """About the new slope ``s`` that is right at the score ``score - reach * (s - slope)``.
+
+        It is exact for a parabola, and otherwise still lies between the old slope and the score's own.
+        """
+        change, slack = (
+            self.evaluate(target, score)[1] - slope,
+            maximum(self.slack(target, score, slope), 0.0),
         )
+        return slope + change * slack / (slack + 0.5 * reach * change * change + 1e-300)
 
     def bend(self, target: Value, scores: Any, curvatures: Any) -> None:
         """`curvature` for any number of scores a row: fills in ``curvatures``."""
@@ -93,6 +102,9 @@ class SquaredError(Loss):
 
     def curvature(self, target: Value, score: Value) -> Value:
         return 0.0 * score + 1.0
+
+    def slack(self, target: Value, score: Value, slope: Value) -> Value:
+        return 0.5 * (score - target - slope) ** 2
 
 
 class Huber(Loss):
@@ -164,11 +176,18 @@ class LogLoss(Loss):
         odds = exp(-abs(score))
         return odds / (1.0 + odds) ** 2
 
+    def slack(self, target: Value, score: Value, slope: Value) -> Value:
+        wrong, right = maximum(abs(slope), 1e-300), maximum(1.0 - abs(slope), 1e-300)
+        return self.evaluate(target, score)[0] - slope * score + wrong * log(wrong) + right * log(right)
+
     def link(self, mean: float) -> float:
         return math.log(max(mean, 1e-16) / max(1.0 - mean, 1e-16))
 
-    def predict(self, score: Value) -> Value:
-        return 1.0 / (1.0 + exp(minimum(-score, 709.0)))
+    def predict(self, score: Any) -> list[Value]:
+        """The probability of each class, from a list of one score."""
+        odds = exp(minimum(-score[0], 709.0))
+        second = 1.0 / (1.0 + odds)
+        return [odds * second, second]
 
 
 class Softmax(Loss):
@@ -215,6 +234,9 @@ class SquaredHinge(Loss):
     def curvature(self, target: Value, score: Value) -> Value:
         return where((2.0 * target - 1.0) * score > 1.0, 0.0 * score, 2.0)
 
+    def slack(self, target: Value, score: Value, slope: Value) -> Value:
+        return self.evaluate(target, score)[0] - slope * (score - 2.0 * target + 1.0) + 0.25 * slope * slope
+
     def link(self, mean: float) -> float:
         return 2.0 * mean - 1.0
 
@@ -244,6 +266,11 @@ class Kinked(Loss):
         return where(
             (error < left * self.width) | (error > right * self.width), 0.0 * score, 1.0 / self.width
         )
+
+    def slack(self, target: Value, score: Value, slope: Value) -> Value:
+        """With the corner sharp, as in `implicit`."""
+        sharp, line = self.tallies(target, score, slope)
+        return sharp - line
 
     def implicit(self, target: Value, score: Value, slope: Value, reach: Value) -> Value:
         corner, left, right = self.corner(target)

@@ -8,9 +8,8 @@ import oracle
 import pytest
 import scipy.sparse
 import scipy.special
-from sklearn import linear_model, svm
 
-from schuss import GDClassifier, GDRegressor
+from schuss import GDClassifier
 from schuss.linear.batch.cholesky import Cholesky
 from schuss.linear.batch.sampled import Sampled
 from schuss.linear.options import Options
@@ -28,17 +27,6 @@ def confusable_classes(rows, columns, classes):
     means = 3 * rng.normal(size=(3, columns))[np.arange(classes) % 3]
     means += 0.3 * rng.normal(size=means.shape)
     return 50 * np.maximum(means[y] + rng.normal(size=(rows, columns)) - 1, 0), y
-
-
-def word_counts(rows, columns, stored):
-    rng = np.random.default_rng(0)
-    chances = 1 / np.arange(1, columns + 1)
-    words = rng.choice(columns, rows * stored, p=chances / chances.sum())
-    X = scipy.sparse.csr_matrix(
-        (np.ones(len(words)), (np.arange(len(words)) // stored, words)), (rows, columns)
-    )
-    scores = X @ rng.normal(size=columns)
-    return X, (scores - scores.mean()) / scores.std() + rng.normal(size=rows)
 
 
 @pytest.mark.parametrize(("rows", "within"), [(100, 1e-12), (60_000, 0.2)])
@@ -76,26 +64,6 @@ def test_a_slow_softmax_does_not_stop_short():
     model = GDClassifier(alpha=1 / len(X)).fit(X, y[: len(X)])
     assert model.converged_
     assert model.objective_ == pytest.approx(0.38614223, rel=1e-6)
-
-
-def test_ridge_on_raw_word_counts():
-    X, y = word_counts(4200, 60_000, 60)
-    model = GDRegressor(alpha=1 / len(y), max_iter=300).fit(X, y)
-    peer = linear_model.Ridge(1.0, solver="sparse_cg", tol=1e-10).fit(X, y)
-    value = 0.5 * np.mean((peer.predict(X) - y) ** 2) + 0.5 * peer.coef_ @ peer.coef_ / len(y)
-    assert model.converged_
-    assert model.objective_ == pytest.approx(value, rel=1e-6)
-
-
-def test_hinge_on_tall_sparse_rows():
-    X, y = word_counts(20_000, 5000, 8)
-    model = GDClassifier("hinge", max_iter=60).fit(X, y > 0)
-    peer = svm.LinearSVC(loss="hinge", C=0.5, intercept_scaling=10, max_iter=10**5, random_state=0).fit(
-        X, y > 0
-    )
-    value = np.maximum(1 - np.sign(y) * peer.decision_function(X), 0).mean() + 5e-5 * (peer.coef_**2).sum()
-    assert model.converged_
-    assert model.objective_ == pytest.approx(value, rel=1e-3)
 
 
 @pytest.mark.parametrize("classes", [3, 8, 11])

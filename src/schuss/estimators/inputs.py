@@ -1,7 +1,7 @@
 """What users pass as X, y and weights, as the arrays that `schuss.linear` takes.
 
 Plain numeric arrays skip scikit-learn's checks, which cost more than a small fit. Whether X is finite comes
-out of the first sum over it.
+out of the first sum over it, and a sparse matrix is checked by whatever reads it.
 """
 
 import copy
@@ -54,7 +54,7 @@ def _converted(estimator: Any, X: Any, least_rows: int) -> Any:
     if np.ma.is_masked(X):
         raise ValueError("X has masked values. Fill in or drop them first")
     if door.is_sparse(X) and X.ndim == 2 and X.dtype.kind != "c" and X.shape[1] and X.shape[0] >= least_rows:
-        return door.matrix(X)
+        return X
     try:
         array = check_array(
             X,

@@ -26,22 +26,22 @@ Epoch = tuple[np.ndarray, float]
 
 def default_solver(objective: Objective, start: Start, tol: float, tunes_delta: bool = False) -> Solver:
     """For an objective that has been `centered`."""
-    kinked, by_rows = isinstance(objective.loss.scalar, Kinked), dual.suits(objective)
+    kinked = isinstance(objective.loss.scalar, Kinked)
     if not kinked:
         tol = min(tol, 1e-5)  # further out, a quadratic says too little; and the last steps are the quickest
-    kind: type[Solver] = dual.DualAscent if kinked and by_rows else Solver
+    kind: type[Solver] = Solver
     if newton.suits(objective):
         kind = newton.Newton
     elif shortcuts.wants_working_set(objective):
         kind = shortcuts.WorkingSet
+    elif dual.suits(objective) and (kinked or not start):
+        kind = dual.DualAscent
     elif row_space.suits(objective):
         kind = row_space.RowSpace
     if start:
         x = objective.pack(*start)
-    elif kind is not Solver:
-        x = objective.constant()
     else:
-        x = dual.start_by_rows(objective, tol) if by_rows else shortcuts.start_from_sample(objective)
+        x = shortcuts.start_from_sample(objective) if kind is Solver else objective.constant()
     return kind(objective, x, tol, tunes_delta)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from schuss.elementwise import namespace
 from schuss.linear.storage.device import tiles, to_device, to_host
-from schuss.linear.storage.door import is_sparse, refuse_non_finite
+from schuss.linear.storage.door import is_sparse, matrix, refuse_non_finite
 from schuss.losses import LogLoss, Loss, Softmax
 
 _TILE_VALUES = 2**16
@@ -46,7 +46,9 @@ class LinearModel:
                 refuse_non_finite(X)
             return scores
         with np.errstate(invalid="ignore", over="ignore"):
-            if X.dtype == np.float64 or is_sparse(X):
+            if is_sparse(X):
+                scores = (X := matrix(X)) @ self.coef.T
+            elif X.dtype == np.float64:
                 scores = X @ self.coef.T
             else:
                 scores = np.empty((len(X), len(self.coef)))
@@ -80,10 +82,8 @@ class LinearModel:
         if not isinstance(self.loss, (LogLoss, Softmax)):
             raise ValueError('Only a model fitted with loss="log_loss" gives probabilities')
         scores = self.scores(X)
-        xp = namespace(scores)
-        if scores.shape[1] == 1:
-            return xp.stack([self.loss.predict(-scores[:, 0]), self.loss.predict(scores[:, 0])], axis=1)
-        return xp.stack(self.loss.predict([scores[:, k] for k in range(scores.shape[1])]), axis=1)
+        chances = self.loss.predict([scores[:, k] for k in range(scores.shape[1])])
+        return namespace(scores).stack(chances, axis=1)
 
     def log_probabilities(self, X: Any) -> Any:
         """Minus the log loss that each class would have, were it the right one."""

@@ -28,14 +28,24 @@ def suits(objective: Objective) -> bool:
     return wide and isinstance(rows, InMemory) and not objective.penalty.l1
 
 
+def _cost(objective: Objective) -> float:
+    """Rough nanoseconds for the change of basis and a fit in it."""
+    rows = objective.rows
+    return rows.n_rows**2 * (rows.n_columns / 20 + rows.n_rows * objective.outputs / 2)
+
+
+def is_dear(objective: Objective) -> bool:
+    """Whether other ways are worth trying first."""
+    return _cost(objective) > 5 * CHEAP
+
+
 class RowSpace(Solver):
     """Descends as usual for as long as the change of basis would take. If that is not enough, makes it."""
 
     def __iter__(self) -> Iterator[Point]:
         objective, rows = self.objective, self.objective.rows
         assert isinstance(rows, InMemory)
-        cost = rows.n_rows**2 * (rows.n_columns / 20 + rows.n_rows * objective.outputs / 2)
-        steps = int((cost - CHEAP) / pass_cost(objective) / 2) if cost > 5 * CHEAP else 0
+        steps = int((_cost(objective) - CHEAP) / pass_cost(objective) / 2) if is_dear(objective) else 0
         yield from itertools.islice(super().__iter__(), steps)
         if self.converged or self.separable:
             return

@@ -270,7 +270,7 @@ class Interleaved(Compressed):
                 sums = spread(0.0)
                 for at in self.span(start + i):
                     j, value = self.entry(at, center)
-                    sums += load(self.coef, np.intp(j) * outputs + k, LANES) * value
+                    sums += load(self.coef, int(np.intp(j)) * outputs + k, LANES) * value
                 add_to(self.row, k, LANES, sums)
             for k in range(outputs):
                 scores[k, i] = self.row[k] + parameters[k, -1]
@@ -284,7 +284,7 @@ class Interleaved(Compressed):
                 lanes = load(self.row, k, LANES)
                 for at in self.span(start + i):
                     j, value = self.entry(at, center)
-                    add_to(self.gradient, np.intp(j) * outputs + k, LANES, lanes * value)
+                    add_to(self.gradient, int(np.intp(j)) * outputs + k, LANES, lanes * value)
 
 
 @inline
