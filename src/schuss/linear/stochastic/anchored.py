@@ -12,7 +12,7 @@ import numpy as np
 from schuss.linear.objective import Objective, Point
 from schuss.linear.stochastic.coordinates import Coordinates
 from schuss.linear.stochastic.forces import Anchored
-from schuss.linear.stochastic.layouts import layout_of
+from schuss.linear.stochastic.layouts import Layout, layout_of
 from schuss.linear.stochastic.learners import is_wide, learner_for
 from schuss.linear.stochastic.passes import AnchoredTargets, Pass
 from schuss.linear.storage import InMemory
@@ -20,7 +20,8 @@ from schuss.linear.storage.block import Curvature
 from schuss.rules import Rule
 
 Array = np.ndarray
-_TILE_VALUES = 2**18
+_TILE_VALUES = 2**16
+_TILES_AT_ONCE = 16
 
 
 @functools.lru_cache(64)
@@ -95,13 +96,24 @@ class Epoch:
         rates = rate / response(rule, moves) * np.linspace(1, 0, self.steps, endpoint=False)
         rates[-1] *= (len(order) % size or size) / size
         span = max(self._tile_rows // size, 1)
-        for first in range(0, self.steps, span):
+
+        def prepare(first: int) -> tuple[Layout, AnchoredTargets, Array, Array]:
             rows = self.visits[order[first * size : (first + span) * size]]
             scores, slopes = self._scores.take(rows, axis=1), self._slopes.take(rows, axis=1)
             targets = AnchoredTargets(
                 self._rows.target[rows], self._weight[rows], 1 / unit, scores, slopes, unit
             )
-            tile = layout_of(coordinates.tile(rows))
-            steps.run(tile, targets, np.arange(len(rows)), rates[first : first + span])
+            return (
+                layout_of(coordinates.tile(rows)),
+                targets,
+                np.arange(len(rows)),
+                rates[first : first + span],
+            )
+
+        # Making a tile takes longer than stepping through it, so all threads do that, a few tiles ahead.
+        firsts = range(0, self.steps, span)
+        for at in range(0, len(firsts), _TILES_AT_ONCE):
+            for prepared in self._rows.map(prepare, firsts[at : at + _TILES_AT_ONCE]):
+                steps.run(*prepared)
         steps.finish()
         return coordinates.expand(move * unit)

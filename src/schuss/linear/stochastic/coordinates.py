@@ -13,10 +13,13 @@ from schuss.linear.objective import Objective
 from schuss.linear.stochastic.learners import is_wide
 from schuss.linear.storage import InMemory
 from schuss.linear.storage.block import Curvature
+from schuss.linear.storage.compiled import scaled_rows
 
 Array = np.ndarray
 _WIDEST_SPARSE = 256
 """A whitened row is dense, so only narrow sparse rows are worth it."""
+_SKETCHED = 24
+"""This many random directions tell a row's squared length to about a quarter."""
 
 
 class Coordinates:
@@ -32,14 +35,18 @@ class Coordinates:
 
     def __init__(self, objective: Objective, request: Curvature, free: Array, batch_size: int) -> None:
         assert isinstance(objective.rows, InMemory)
-        self._X, self._center = objective.rows.X, 0.0 if objective.center is None else objective.center
+        self._X, center = objective.rows.X, objective.center
+        self._center = np.zeros(self._X.shape[1]) if center is None else center
 
     def tile(self, rows: Any) -> Any:
         raise NotImplementedError
 
+    def _sketch(self, rows: Any) -> Any:
+        return self.tile(rows)
+
     def lengths(self, rows: Any) -> Array:
-        """The squared length of these rows, for each score or for all."""
-        tile = self.tile(rows)
+        """About the squared length of these rows, for each score or for all."""
+        tile = self._sketch(rows)
         if isinstance(tile, np.ndarray):
             return np.einsum("kij,kij->ki", tile, tile) + self.constant**2
         np.square(tile.data, out=tile.data)
@@ -74,7 +81,10 @@ class Whitened(Coordinates):
                 self.stiffness[k, : basis.shape[1]], rotation = np.linalg.eigh(basis.T * ridge @ basis)
                 basis = basis @ rotation
             self._bases[k, :, : basis.shape[1]] = basis
-        self.tile_row_size = width
+        self.tile_row_size, self._narrow = width, self._bases
+        if width > 2 * _SKETCHED:
+            turn = np.linalg.qr(np.random.default_rng(0).normal(size=(width, _SKETCHED)))[0]
+            self._narrow = self._bases @ turn * np.sqrt(width / _SKETCHED)
 
     @staticmethod
     def suits(objective: Objective) -> bool:
@@ -84,11 +94,10 @@ class Whitened(Coordinates):
         return outputs * width**2 <= 2**20 and width < max(4 * rows.n_rows, 200)
 
     def tile(self, rows: Any) -> Array:
-        X = self._X[rows]
-        X = X if isinstance(X, np.ndarray) else X.toarray()
-        tile = np.subtract(X, self._center, dtype=np.float64) @ self._bases[:, :-1]
-        tile += self._bases[:, -1:]
-        return tile
+        return scaled_rows(self._X, rows, np.ones(len(rows)), self._center) @ self._bases
+
+    def _sketch(self, rows: Any) -> Array:
+        return scaled_rows(self._X, rows, np.ones(len(rows)), self._center) @ self._narrow
 
     def contract(self, gradient: Array) -> Array:
         return np.pad((gradient[:, None] @ self._bases)[:, 0], ((0, 0), (0, 1)))

@@ -136,6 +136,15 @@ def _gather(X: Array, rows: Array, center: Array, scale: Array, tile: Array) -> 
         tile[i, -1] = scale[i]
 
 
+def scaled_rows(X: Any, rows: Array, scale: Array, center: Any) -> Array:
+    """``[row - center, 1] * scale`` for the chosen rows."""
+    tile = np.empty((len(rows), X.shape[1] + 1))
+    if not isinstance(X, np.ndarray):
+        X, rows = X[rows].toarray(), np.arange(len(rows))
+    _gather(X, rows, np.zeros(X.shape[1]) if center is None else center, scale, tile)
+    return tile
+
+
 class CompiledBlock(Block):
     """Rows ``first`` to ``last`` of X, with no copy. ``target`` and ``weight`` cover only those rows."""
 
@@ -183,12 +192,7 @@ class CompiledBlock(Block):
         return distances
 
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
-        tile = np.empty((len(rows), self.n_columns + 1))
-        X, rows = (
-            (self.X, rows) if isinstance(self.X, np.ndarray) else (self.host_rows(rows), np.arange(len(rows)))
-        )
-        _gather(X, rows, np.zeros(self.n_columns) if center is None else center, scale, tile)
-        return tile
+        return scaled_rows(self.X, rows, scale, center)
 
     def _bend(self, loss: Loss, table: Array, damping: float) -> Array:
         curvatures = np.empty(table.shape)
