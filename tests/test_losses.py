@@ -34,14 +34,14 @@ def test_value_and_derivatives(loss, target, expected):
 
 @pytest.mark.parametrize(
     ("loss", "target"),
-    [case[:2] for case in CASES if type(case[0]).slack is not losses.Loss.slack],
+    [case[:2] for case in CASES if type(case[0]).tangent is not losses.Loss.tangent],
     ids=lambda case: type(case).__name__,
 )
-def test_slack_is_the_height_above_a_tangent(loss, target):
+def test_a_tangent_is_known_by_its_slope(loss, target):
     touching = SCORES[::-1]
     height, slope = loss.evaluate(target, touching)
-    above = loss.evaluate(target, SCORES)[0] - height - slope * (SCORES - touching)
-    np.testing.assert_allclose(loss.slack(target, SCORES, slope), above, atol=1e-12)
+    line = height + slope * (SCORES - touching)
+    np.testing.assert_allclose(loss.tangent(target, [SCORES], [slope]), line, atol=1e-12)
 
 
 def test_softmax():
@@ -50,6 +50,8 @@ def test_softmax():
     value = losses.Softmax().apply(target * 1.0, scores, slopes)
     np.testing.assert_allclose(value, -special.log_softmax(scores, axis=0)[target, range(50)])
     np.testing.assert_allclose(slopes, special.softmax(scores, axis=0) - np.eye(4)[:, target], atol=1e-15)
+    plane = value + np.sum(slopes * (scores[::-1] - scores), axis=0)
+    np.testing.assert_allclose(losses.Softmax().tangent(target * 1.0, scores[::-1], slopes), plane)
 
 
 def test_the_least_subgradient_is_zero_where_l1_holds_a_coefficient():

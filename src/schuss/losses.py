@@ -42,20 +42,17 @@ class Loss(Struct):
         slopes[0] = slope
         return value
 
-    def slack(self, target: Value, score: Value, slope: Value) -> Value:
-        """How far the loss at this score is above its tangent of this slope. Only dual steps need it."""
+    def tangent(self, target: Value, scores: Any, slopes: Any) -> Value:
+        """The height at these scores of the loss's tangent with these slopes. Only dual steps need it."""
         raise NotImplementedError
 
-    def implicit(self, target: Value, score: Value, slope: Value, reach: Value) -> Value:
-        """About the new slope ``s`` that is right at the score ``score - reach * (s - slope)``.
+    def implicit(self, target: Value, scores: Any, old: Any, slopes: Any, slack: Value, reach: Value) -> None:
+        """Turns the scores' own slopes into about the right ones at ``scores - reach * (slopes - old)``.
 
-        It is exact for a parabola, and otherwise still lies between the old slope and the score's own.
+        ``slack`` is the loss's height above the old slopes' tangent. The result is exact for a parabola.
         """
-        change, slack = (
-            self.evaluate(target, score)[1] - slope,
-            maximum(self.slack(target, score, slope), 0.0),
-        )
-        return slope + change * slack / (slack + 0.5 * reach * change * change + 1e-300)
+        change = slopes[0] - old[0]
+        slopes[0] = old[0] + change * slack / (slack + 0.5 * reach * change * change + 1e-300)
 
     def bend(self, target: Value, scores: Any, curvatures: Any) -> None:
         """`curvature` for any number of scores a row: fills in ``curvatures``."""
@@ -103,8 +100,8 @@ class SquaredError(Loss):
     def curvature(self, target: Value, score: Value) -> Value:
         return 0.0 * score + 1.0
 
-    def slack(self, target: Value, score: Value, slope: Value) -> Value:
-        return 0.5 * (score - target - slope) ** 2
+    def tangent(self, target: Value, scores: Any, slopes: Any) -> Value:
+        return slopes[0] * (scores[0] - target - 0.5 * slopes[0])
 
 
 class Huber(Loss):
@@ -176,9 +173,8 @@ class LogLoss(Loss):
         odds = exp(-abs(score))
         return odds / (1.0 + odds) ** 2
 
-    def slack(self, target: Value, score: Value, slope: Value) -> Value:
-        wrong, right = maximum(abs(slope), 1e-300), maximum(1.0 - abs(slope), 1e-300)
-        return self.evaluate(target, score)[0] - slope * score + wrong * log(wrong) + right * log(right)
+    def tangent(self, target: Value, scores: Any, slopes: Any) -> Value:
+        return slopes[0] * scores[0] + _entropy(abs(slopes[0])) + _entropy(1.0 - abs(slopes[0]))
 
     def link(self, mean: float) -> float:
         return math.log(max(mean, 1e-16) / max(1.0 - mean, 1e-16))
@@ -212,6 +208,27 @@ class Softmax(Loss):
         for k in range(len(scores)):
             curvatures[k] = curvatures[k] * (1.0 - curvatures[k])
 
+    def tangent(self, target: Value, scores: Any, slopes: Any) -> Value:
+        height = 0.0 * target
+        for k in range(len(scores)):
+            height = height + slopes[k] * scores[k] + _entropy(slopes[k] + is_class(target, k))
+        return height
+
+    def implicit(self, target: Value, scores: Any, old: Any, slopes: Any, slack: Value, reach: Value) -> None:
+        """A Newton step for the probabilities, with the curvature halfway between the old and the new."""
+        excess = room = total = 0.0 * reach
+        for k in range(len(scores)):
+            chance = 0.5 * (slopes[k] + old[k]) + is_class(target, k)
+            share = 1.0 / (1.0 + reach * chance)
+            excess, room = excess + (slopes[k] - old[k]) * share, room + chance * share
+        for k in range(len(scores)):
+            chance = 0.5 * (slopes[k] + old[k]) + is_class(target, k)
+            change = (slopes[k] - old[k] - chance * excess / room) / (1.0 + reach * chance)
+            slopes[k] = maximum(old[k] + is_class(target, k) + change, 0.0)
+            total = total + slopes[k]
+        for k in range(len(scores)):
+            slopes[k] = slopes[k] / total - is_class(target, k)
+
     def link(self, mean: float) -> float:
         return 0.0
 
@@ -234,8 +251,8 @@ class SquaredHinge(Loss):
     def curvature(self, target: Value, score: Value) -> Value:
         return where((2.0 * target - 1.0) * score > 1.0, 0.0 * score, 2.0)
 
-    def slack(self, target: Value, score: Value, slope: Value) -> Value:
-        return self.evaluate(target, score)[0] - slope * (score - 2.0 * target + 1.0) + 0.25 * slope * slope
+    def tangent(self, target: Value, scores: Any, slopes: Any) -> Value:
+        return slopes[0] * (scores[0] - 2.0 * target + 1.0 - 0.25 * slopes[0])
 
     def link(self, mean: float) -> float:
         return 2.0 * mean - 1.0
@@ -267,14 +284,13 @@ class Kinked(Loss):
             (error < left * self.width) | (error > right * self.width), 0.0 * score, 1.0 / self.width
         )
 
-    def slack(self, target: Value, score: Value, slope: Value) -> Value:
+    def tangent(self, target: Value, scores: Any, slopes: Any) -> Value:
         """With the corner sharp, as in `implicit`."""
-        sharp, line = self.tallies(target, score, slope)
-        return sharp - line
+        return slopes[0] * (scores[0] - self.corner(target)[0])
 
-    def implicit(self, target: Value, score: Value, slope: Value, reach: Value) -> Value:
+    def implicit(self, target: Value, scores: Any, old: Any, slopes: Any, slack: Value, reach: Value) -> None:
         corner, left, right = self.corner(target)
-        return minimum(maximum(slope + (score - corner) / (reach + 1e-300), left), right)
+        slopes[0] = minimum(maximum(old[0] + (scores[0] - corner) / (reach + 1e-300), left), right)
 
     def tallies(self, target: Value, score: Value, slope: Value) -> Pair:
         """The loss with a sharp corner, and the line through the corner at this slope, which is below it."""
@@ -332,6 +348,11 @@ class OneVersusRest(Loss):
             tallies = self.each.tallies(is_class(target, k), scores[k], slopes[k])
             squares, first, second = squares + slopes[k] * slopes[k], first + tallies[0], second + tallies[1]
         return squares, first, second
+
+
+@inline
+def _entropy(chance: Value) -> Value:
+    return -chance * log(maximum(chance, 1e-300))
 
 
 @inline

@@ -5,7 +5,7 @@ import pytest
 import scipy.optimize
 import scipy.sparse
 import scipy.special
-from sklearn import linear_model, svm
+from sklearn import linear_model, metrics, svm
 
 from schuss import GDClassifier, GDRegressor
 
@@ -57,6 +57,24 @@ def test_each_class_against_the_rest():
     model = GDClassifier("squared_hinge", alpha=1e-2).fit(X.astype(np.float32), labels)
     minimum = sum(smooth_minimum("squared_hinge", X, labels == k, ones, 1e-2, True) for k in range(3))
     assert model.objective_ == pytest.approx(minimum, rel=1e-6)
+
+
+@pytest.mark.parametrize(("alpha", "fit_intercept"), [(1e-3, True), (1e-3, False), (0.1, True)])
+def test_softmax(alpha, fit_intercept):
+    X, y = word_counts(800, 5000, 40)
+    labels, weight = np.digitize(y, [-2, 0, 0.5, 3]), np.random.default_rng(1).poisson(1.5, len(y))
+    model = GDClassifier(alpha=alpha, fit_intercept=fit_intercept, max_iter=12).fit(X, labels, weight)
+    peer = linear_model.LogisticRegression(
+        C=1 / alpha / weight.sum(), fit_intercept=fit_intercept, solver="newton-cg", tol=1e-9
+    ).fit(X, labels, weight)
+    ours, theirs = (
+        metrics.log_loss(labels, each.predict_proba(X), sample_weight=weight)
+        + alpha / 2 * (each.coef_**2).sum()
+        for each in (model, peer)
+    )
+    assert model.converged_
+    assert model.objective_ == pytest.approx(ours, rel=1e-9)
+    assert ours == pytest.approx(theirs, rel=1e-6)
 
 
 def ridge_objective(model, X, y):
