@@ -206,3 +206,18 @@ def test_a_rule_at_a_loose_tolerance_keeps_the_promise(seed):
     settings, X, y, weight = oracle.awkward_problem(seed, most_rows=1000, most_columns=30)
     model = estimator(**settings, rule="nesterov", tol=1e-3, max_iter=300).fit(X, y, weight)
     assert model.converged_ == (model.objective_ <= oracle.optimum(model, X, y, weight) * (1 + 1e-3))
+
+
+@pytest.mark.parametrize("loss", oracle.CLASSIFICATION)
+@pytest.mark.parametrize("seed", range(12))
+def test_separable_classes_in_large_units(loss, seed):
+    """The penalty is then nearly all of the objective, and its curvature a tiny part of the loss's."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rng.choice([30, 100]), rng.choice([3, 10, 60])))
+    scores = X @ rng.normal(size=X.shape[1])
+    X, y = X * 10 ** rng.uniform(1, 3.5), scores > np.quantile(scores, rng.choice([0.5, 0.95]))
+    weight = rng.lognormal(0, 2, len(y))
+    model = estimator(loss=loss).fit(X, y, weight)
+    assert model.converged_
+    tol = 1e-3 if loss == "hinge" else 1e-6
+    assert oracle.objective(model, X, y, weight) <= oracle.optimum(model, X, y, weight) * (1 + tol)

@@ -12,6 +12,7 @@ from schuss.descent.secant import SecantMemory
 from schuss.linear.batch.diagonal import Diagonal
 from schuss.linear.batch.ladder import Ladder
 from schuss.linear.batch.lasso import Proximal
+from schuss.linear.batch.margin import gap_at_margin
 from schuss.linear.batch.metric import pass_cost
 from schuss.linear.batch.search import search_along
 from schuss.linear.objective import Objective, Point
@@ -137,7 +138,8 @@ class Guide:
         # Conjugate gradients take about the root of the condition number in steps. So a long run shows how
         # far the metric is from the Hessian, and by how much it may understate the gap.
         distrust = 1.0 if self.metric.rough else (self._steps / 15) ** 2
-        return self.metric.gap(point, self._decrement) * max(1.0, distrust, 1e3 * self._renewed_damping)
+        gap = self.metric.gap(point, self._decrement) * max(1.0, distrust, 1e3 * self._renewed_damping)
+        return max(gap, gap_at_margin(self.objective, point))
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
         if self._free is None:

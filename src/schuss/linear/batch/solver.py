@@ -52,23 +52,25 @@ class Solver:
         shown, idle, record = None, 0, math.inf
         while not self._separates(point):
             noise = self.objective.noise(point)
-            gap = max(min(guide.assess(point, self._aim * point.value), point.value), 0.0)
-            if resumed := self._tuner.retune(point, gap - noise, self._aim):
+            to_go = max(min(guide.assess(point, self._aim * point.value), point.value), 0.0)
+            best = self._better(self._tuner.mend(point), best)
+            gap = min((math.sqrt(to_go) + math.sqrt(self._tuner.excess(point))) ** 2, max(point.exact, 0.0))
+            within, at_aim = gap <= self._tol * best.exact + noise, gap <= self._aim * best.exact
+            self.gap = min(gap, self.gap) if self.converged else gap
+            self.converged |= within and self._kinked and not at_aim  # a narrower corner may lose the way
+            if resumed := self._tuner.retune(point, to_go - noise, self._aim):
                 self.objective = self._tuner.objective
                 guide.retune(self.objective)
                 point, best, idle, record = resumed, self._better(resumed, best), 0, math.inf
                 continue
-            gap = min((math.sqrt(gap) + math.sqrt(self._tuner.excess(point))) ** 2, max(point.exact, 0.0))
-            within = gap <= self._tol * point.exact + noise
-            self.gap = min(gap, self.gap) if self.converged else gap
 
             # Polishing ends when the gap no longer falls fast, as rounding or an exponential tail takes over.
             polishing = within and not self._kinked
             idle, record = (0, gap) if gap < record * (0.01 if polishing else 0.5) else (idle + 1, record)
-            finished = within and (gap <= self._aim * point.exact or (polishing and idle >= 3))
+            finished = within and (at_aim or (polishing and idle >= 3))
             fading = finished and guide.fading(point)
-            self.converged |= within and not fading and (finished or self._kinked)
             if finished and not fading:
+                self.converged = True
                 break
 
             following = guide.step(point, noise, thorough=fading) if idle <= guide.patience else None

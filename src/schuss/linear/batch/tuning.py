@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from schuss.linear.objective import Objective, Point
+from schuss.linear.objective import EPS, Objective, Point
 from schuss.losses import SPREADS_IN_DELTA, Hinge, Huber, Kinked
 
 _CLIPPED_SQUARE = 1 - math.sqrt(2 / math.pi / math.e)
@@ -18,8 +18,12 @@ class Tuner:
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
 
+    def mend(self, point: Point) -> Point:
+        """This point, or one near it that is better under the true setting. Call it before the others."""
+        return point
+
     def excess(self, point: Point) -> float:
-        """How far the present setting's minimum may be from the true one."""
+        """How far the mended point would be above the true minimum, were this the present setting's."""
         return 0.0
 
     def retune(self, point: Point, gap: float, aim: float) -> Point | None:
@@ -46,8 +50,18 @@ class CornerTuner(Tuner):
         self._set(width=self._width)
         self._earlier: tuple[float, np.ndarray] | None = None
 
+    def mend(self, point: Point) -> Point:
+        """Where the classes are separated, a slightly longer model takes every row out of the corner."""
+        objective, mended = self.objective, point
+        stretch = 10 * self._width * math.sqrt(point.slope_square * objective.rows.n_rows)
+        if isinstance(objective.loss.scalar, Hinge) and stretch < 1e-3:
+            longer = objective.at(point.x * (1 + stretch + 8 * EPS * objective.score_size(point)))
+            mended = min(point, longer, key=lambda each: each.exact)
+        self._saved = point.exact - mended.exact
+        return mended
+
     def excess(self, point: Point) -> float:
-        return max(point.tallies[0] - point.tallies[1], 0.0)
+        return max(point.tallies[0] - point.tallies[1] - self._saved, 0.0)
 
     def retune(self, point: Point, gap: float, aim: float) -> Point | None:
         excess, goal = self.excess(point), aim * point.exact + self.objective.noise(point)
