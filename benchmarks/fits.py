@@ -173,6 +173,7 @@ GROUPS = [
         [
             fit("gamma", "diamonds", "gamma"),
             fit("squared-hinge", "adult_std", "squared_hinge"),
+            fit("logistic", "imdb_counts", "log_loss"),
             Job("sample-weights", _sample_weights),
             Job("class-weights", _class_weights),
             Job("float32", _float32),
