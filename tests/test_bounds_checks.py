@@ -48,7 +48,8 @@ def fit_linear_models():
         model.fit(wide, labels[:4_101])
     GDClassifier(alpha=1e-3, l1_ratio=1.0, max_iter=3).fit(dense, labels)
     GDClassifier("hinge", max_iter=3).fit(wide, labels[:4_101])
-    GDClassifier(alpha=1e-6, max_iter=1).fit(wide, labels[:4_101])
+    uneven = wide[:1_003] @ scipy.sparse.diags_array(np.geomspace(1, 100, 4_099))
+    GDClassifier(max_iter=1).fit(uneven, labels[:1_003])
     dense[1, 0] = 1e4  # the end of a fit looks at outliers again
     GDClassifier().fit(dense, labels > 0)
     GDRegressor(batch_size=7, max_iter=2, random_state=0).fit(dense[:203], y[:203])

@@ -25,9 +25,15 @@ def suits(objective: Objective) -> bool:
     rows, penalty, loss = objective.rows, objective.penalty, objective.loss.scalar
     if not (isinstance(rows, InMemory) and rows.sparse and penalty.l2 and not penalty.l1):
         return False
-    wide = rows.n_columns > max(WIDEST, 0 if isinstance(loss, Kinked) else rows.n_rows / 2)
     able = objective.center is None and type(loss).tangent is not Loss.tangent
-    return wide and able and row_space.is_dear(objective)
+    if not (able and rows.n_columns > WIDEST and row_space.is_dear(objective)):
+        return False
+    # On a smooth loss batch descent is quicker, unless the columns outnumber the rows and differ in size.
+    variance = rows.survey.variance
+    used = np.count_nonzero(variance)
+    return isinstance(loss, Kinked) or (
+        used > rows.n_rows and variance.sum() ** 2 < used / 2 * (variance @ variance)
+    )
 
 
 class DualAscent(Solver):
