@@ -31,9 +31,8 @@ def suits(objective: Objective) -> bool:
     # On a smooth loss batch descent is quicker, unless the columns outnumber the rows and differ in size.
     variance = rows.survey.variance
     used = np.count_nonzero(variance)
-    return isinstance(loss, Kinked) or (
-        used > rows.n_rows and variance.sum() ** 2 < used / 2 * (variance @ variance)
-    )
+    uneven = variance.sum() ** 2 < used / 2 * (variance @ variance)
+    return isinstance(loss, Kinked) or bool(used > rows.n_rows and uneven)
 
 
 class DualAscent(Solver):
