@@ -95,6 +95,21 @@ def test_ridge_on_raw_word_counts(rows, huge):
     assert model.objective_ == pytest.approx(ridge_objective(peer, X, y), rel=1e-6)
 
 
+def test_early_stopping_sees_the_way_down():
+    X, y = word_counts(800, 5000, 40)
+    model = GDClassifier(early_stopping=True).fit(X, y > 0)
+    assert not model.converged_
+    assert min(model.validation_curve_) < model.validation_curve_[-1]
+
+
+def test_a_class_with_no_weight_counts_for_nothing():
+    X, y = word_counts(800, 5000, 40)
+    labels = np.digitize(y, [-1, 0, 2])
+    model = GDClassifier(alpha=1e-2, max_iter=200).fit(X, labels, 1.0 * (labels < 3))
+    without = GDClassifier(alpha=1e-2).fit(X[labels < 3], labels[labels < 3])
+    assert model.objective_ == pytest.approx(without.objective_, rel=2e-6)
+
+
 def test_a_constant_target_needs_no_coefficients():
     X, _ = word_counts(800, 5000, 40)
     model = GDRegressor(alpha=1e-3).fit(X, np.full(800, 2.5))

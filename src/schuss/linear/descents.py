@@ -24,8 +24,10 @@ Epoch = tuple[np.ndarray, float]
 """A model and its objective."""
 
 
-def default_solver(objective: Objective, start: Start, tol: float, tunes_delta: bool = False) -> Solver:
-    """For an objective that has been `centered`."""
+def default_solver(
+    objective: Objective, start: Start, tol: float, tunes_delta: bool = False, watched: bool = False
+) -> Solver:
+    """For an objective that has been `centered`. If it is ``watched``, the points on the way matter too."""
     kinked = isinstance(objective.loss.scalar, Kinked)
     if not kinked:
         tol = min(tol, 1e-5)  # further out, a quadratic says too little; and the last steps are the quickest
@@ -34,7 +36,7 @@ def default_solver(objective: Objective, start: Start, tol: float, tunes_delta: 
         kind = newton.Newton
     elif shortcuts.wants_working_set(objective):
         kind = shortcuts.WorkingSet
-    elif dual.suits(objective) and (kinked or not start):
+    elif dual.suits(objective) and (kinked or not start) and not watched:
         kind = dual.DualAscent
     elif row_space.suits(objective):
         kind = row_space.RowSpace
@@ -91,7 +93,7 @@ class Automatic(Descent):
             x = objective.pack(*start) if start else objective.constant()
             self._solver = Solver(objective, x, tol, options.tunes_delta, polishes=False, guide=self._guide)
         else:
-            self._solver = default_solver(objective, start, tol, options.tunes_delta)
+            self._solver = default_solver(objective, start, tol, options.tunes_delta, options.early_stopping)
         if tol and not options.batch_size:
             self.usual_epochs = 10_000
 

@@ -64,16 +64,19 @@ def _checkpoints(objective: Any, tol: float) -> Iterator[tuple[Point, float]]:
         ascents = [Ascent(objective, is_class(target, k), 1) for k in range(outputs)]
     else:
         ascents = [Ascent(objective, target, outputs)]
+    kinked = isinstance(objective.loss.scalar, Kinked)
     epoch, deadline, record, earlier, proved = 0, 30, math.inf, 0.0, math.inf
     while (epoch := epoch + 1) <= deadline:
         value, gap = abs(np.sum([ascent.epoch() for ascent in ascents], axis=0))
-        if gap < record / 2:
-            record, deadline = gap, 2 * epoch + 30
         # An epoch tells the gap that it met on its way. Until a proof shows how that compares with the one
         # that it leaves, a fast fall is taken to go on.
         left, earlier = gap * (np.sqrt(gap / earlier) / 3 if proved == math.inf else proved), gap
         if left <= tol * value or epoch % 10 == 0:
             model = np.vstack([ascent.model() for ascent in ascents])
             value, lowest = np.sum([ascent.bounds() for ascent in ascents], axis=0).tolist()
+            # Batch descent is slow at a corner too, so there any sign of progress earns more time.
+            progress, patience = (gap, 2.0) if kinked else (value - lowest, 1.3)
+            if progress < record / 2:
+                record, deadline = progress, 30 + int(patience * epoch)
             scorer, no_gradient, proved = Scorer(None, model), np.empty(0), (value - lowest) / gap
             yield Point(model.ravel(), value, no_gradient, value, 0.0, (0.0, 0.0), scorer), lowest
