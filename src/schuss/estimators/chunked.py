@@ -125,8 +125,7 @@ def _is_pydata_sparse(chunk: Any) -> bool:
 
 
 def _matrix(chunk: Any) -> Any:
-    chunk = chunk.to_scipy_sparse() if _is_pydata_sparse(chunk) else chunk
-    return door.matrix(inputs.first_features(_ANYONE, chunk)[0])
+    return inputs.first_features(_ANYONE, chunk.to_scipy_sparse() if _is_pydata_sparse(chunk) else chunk)[0]
 
 
 def _part(X: Any, y: np.ndarray, weight: Any, classes: Any, n_jobs: int | None) -> Part:

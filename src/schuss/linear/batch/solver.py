@@ -53,12 +53,13 @@ class Solver:
         while not self._separates(point):
             noise = self.objective.noise(point)
             to_go = max(min(guide.assess(point, self._aim * point.value), point.value), 0.0)
-            best = self._better(self._tuner.mend(point), best)
-            gap = min((math.sqrt(to_go) + math.sqrt(self._tuner.excess(point))) ** 2, max(point.exact, 0.0))
+            mended, excess = self._tuner.mend(point)
+            best = self._better(mended, best)
+            gap = min((math.sqrt(to_go) + math.sqrt(excess)) ** 2, max(point.exact, 0.0))
             within, at_aim = gap <= self._tol * best.exact + noise, gap <= self._aim * best.exact
             self.gap = min(gap, self.gap) if self.converged else gap
             self.converged |= within and self._kinked and not at_aim  # a narrower corner may lose the way
-            if resumed := self._tuner.retune(point, to_go - noise, self._aim):
+            if resumed := self._tuner.retune(point, to_go - noise, excess, self._aim):
                 self.objective = self._tuner.objective
                 guide.retune(self.objective)
                 point, best, idle, record = resumed, self._better(resumed, best), 0, math.inf

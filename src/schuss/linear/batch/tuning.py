@@ -18,15 +18,14 @@ class Tuner:
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
 
-    def mend(self, point: Point) -> Point:
-        """This point, or one near it that is better under the true setting. Call it before the others."""
-        return point
+    def mend(self, point: Point) -> tuple[Point, float]:
+        """This point, or one near it that is better under the true setting, and its excess.
 
-    def excess(self, point: Point) -> float:
-        """How far the mended point would be above the true minimum, were this the present setting's."""
-        return 0.0
+        That is how far it would be above the true minimum, were ``point`` the present setting's.
+        """
+        return point, 0.0
 
-    def retune(self, point: Point, gap: float, aim: float) -> Point | None:
+    def retune(self, point: Point, gap: float, excess: float, aim: float) -> Point | None:
         """If the descent has made the most of this setting, moves on and gives the point to go on from."""
         return None
 
@@ -50,21 +49,17 @@ class CornerTuner(Tuner):
         self._set(width=self._width)
         self._earlier: tuple[float, np.ndarray] | None = None
 
-    def mend(self, point: Point) -> Point:
+    def mend(self, point: Point) -> tuple[Point, float]:
         """Where the classes are separated, a slightly longer model takes every row out of the corner."""
         objective, mended = self.objective, point
         stretch = 10 * self._width * math.sqrt(point.slope_square * objective.rows.n_rows)
         if isinstance(objective.loss.scalar, Hinge) and stretch < 1e-3:
             longer = objective.at(point.x * (1 + stretch + 8 * EPS * objective.score_size(point)))
             mended = min(point, longer, key=lambda each: each.exact)
-        self._saved = point.exact - mended.exact
-        return mended
+        return mended, max(point.tallies[0] - point.tallies[1] - (point.exact - mended.exact), 0.0)
 
-    def excess(self, point: Point) -> float:
-        return max(point.tallies[0] - point.tallies[1] - self._saved, 0.0)
-
-    def retune(self, point: Point, gap: float, aim: float) -> Point | None:
-        excess, goal = self.excess(point), aim * point.exact + self.objective.noise(point)
+    def retune(self, point: Point, gap: float, excess: float, aim: float) -> Point | None:
+        goal = aim * point.exact + self.objective.noise(point)
         if gap > 0.3 * excess or excess < 0.5 * goal:
             return None
         # The excess shrinks with the square of the width.
@@ -94,7 +89,7 @@ class DeltaTuner(Tuner):
         self._set(delta=self._delta)
         self._last_change, self._gain, self._rounds = 0.0, 1.0, 0
 
-    def retune(self, point: Point, gap: float, aim: float) -> Point | None:
+    def retune(self, point: Point, gap: float, excess: float, aim: float) -> Point | None:
         change = math.log(self._newton_step(point) / self._delta) * self._gain
         settled = abs(change) < max(math.sqrt(aim), 1e-9) or self._rounds >= 60
         if settled or gap > 0.3 * min(abs(change), 1.0) ** 2 * point.value:
