@@ -5,7 +5,8 @@ functions, those of `schuss.elementwise`, and the methods of the `Struct` object
 these stay ordinary Python outside kernels, and Numba is not imported until a kernel is called.
 
 Kernels release the GIL, check no bounds, and may reorder sums. They cannot allocate, which spares them
-all reference counting: the caller passes scratch arrays in.
+all reference counting: the caller passes scratch arrays in. A slice in a loop brings branches that keep it
+from vectorising, so a column of a table is ``table.T[i]``, and never ``table[:, i]``.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-"""Blocks in main memory, read by kernels. A sweep reads X once, for both the value and the gradient."""
+"""Blocks in main memory, read by `schuss.linear.data.kernels`."""
 
 import itertools
 from collections.abc import Iterator
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from schuss.elementwise import where
-from schuss.jit import LANES, kernel, prefetch, unsigned
+from schuss.jit import LANES
+from schuss.linear.data import kernels
 from schuss.linear.data.batch import Batch
 from schuss.linear.data.block import SWEEP_SUMS, Block, Predictor
 from schuss.linear.data.layouts import (
@@ -18,10 +18,7 @@ from schuss.linear.data.layouts import (
     Interleaved,
     RowMajor,
     RowMajorByThrees,
-    SparseLayout,
     Tabulated,
-    weight_at,
-    zero_or,
 )
 from schuss.linear.data.statistics import Moments
 from schuss.losses import Loss
@@ -35,124 +32,6 @@ _CANCELLING = 1e-6
 """A variance below this share of the squared mean has lost six digits, and is taken again about a row."""
 
 
-@kernel
-def _sweep(
-    layout: Any,
-    vectors: tuple[Array, Any, Any],
-    loss: Loss,
-    predictor: Predictor,
-    kept: Array,
-    tiles: tuple[Array, Array],
-    sums: Array,
-) -> tuple[float, float, float, float]:
-    target, weight, offset = vectors
-    parameters, (scores, slopes) = predictor.parameters, tiles
-    value = squares = first = second = 0.0
-    for start in range(0, len(target), scores.shape[1]):
-        count = min(scores.shape[1], len(target) - start)
-        layout.multiply_all(start, count, predictor.center, parameters, scores)
-        for k in range(len(parameters)):
-            for i in range(count):  # a row of no weight must not overflow the loss
-                row = unsigned(start + i)
-                scores[k, i] = where(weight_at(weight, row) > 0.0, scores[k, i] + zero_or(offset, row), 0.0)
-        for i in range(count):
-            row = unsigned(start + i)
-            share = weight_at(weight, row)
-            value += share * loss.apply(target[row], scores[:, i], slopes[:, i])
-            others = loss.apply_auxiliary(target[row], scores[:, i], slopes[:, i])
-            squares += share * others[0]
-            first += share * others[1]
-            second += share * others[2]
-        for k in range(len(parameters)):
-            total = 0.0
-            for i in range(count):
-                row = unsigned(start + i)
-                kept[k, row] = scores[k, i]
-                slopes[k, i] *= weight_at(weight, row)
-                total += slopes[k, i]
-            sums[k, -1] += total
-        layout.accumulate_all(start, count, predictor.center, slopes, sums)
-    return value, squares, first, second
-
-
-@kernel
-def _multiply(layout: Any, predictor: Predictor, tile: Array, table: Array) -> None:
-    for start in range(0, table.shape[1], tile.shape[1]):
-        count = min(tile.shape[1], table.shape[1] - start)
-        layout.multiply_all(start, count, predictor.center, predictor.parameters, tile)
-        for k in range(len(table)):
-            for i in range(count):
-                table[k, unsigned(start + i)] = tile[k, i]
-
-
-@kernel
-def _accumulate(layout: Any, center: Any, tile: Array, table: Array, sums: Array) -> None:
-    for start in range(0, table.shape[1], tile.shape[1]):
-        count = min(tile.shape[1], table.shape[1] - start)
-        for k in range(len(table)):
-            for i in range(count):
-                tile[k, i] = table[k, unsigned(start + i)]
-        layout.accumulate_all(start, count, center, tile, sums)
-
-
-@kernel
-def _add_moments(layout: Any, n_rows: int, shift: Any, weight: Any, sums: Array, squares: Array) -> None:
-    layout.add_moments(n_rows, shift, weight, sums, squares)
-
-
-@kernel
-def _measure(layout: Any, center: Any, precision: Array, distances: Array) -> None:
-    layout.measure(center, precision, distances)
-
-
-@kernel
-def _add_occupancy(layout: Any, n_rows: int, weight: Any, counts: Array, roots: Array) -> None:
-    layout.add_occupancy(n_rows, weight, counts, roots)
-
-
-@kernel
-def _add_outer_products(
-    layout: SparseLayout, rows: Array, weight: Array, center: Any, half: Array, columns: Array, values: Array
-) -> None:
-    """Each pair of a row's entries is taken once: the sum is ``half + half.T``. The last two are scratch."""
-    for at in range(len(rows)):
-        share = weight[at]
-        half[-1, -1] += 0.5 * share
-        for count, place in enumerate(layout.span(rows[at])):
-            j, value = layout.centered(rows[at], place, center)
-            line, weighted = half[j], share * value
-            for k in range(count):
-                line[unsigned(columns[k])] += weighted * values[k]
-            line[j] += 0.5 * weighted * value
-            half[-1, j] += weighted
-            columns[count], values[count] = j, value
-
-
-@kernel
-def _each_row(formula: Any, target: Array, weight: Any, scores: Array, table: Array, scratch: Array) -> float:
-    total = 0.0
-    for i in range(len(target)):
-        total += weight_at(weight, i) * formula.apply(target[i], scores[:, i], table[:, i], scratch[:, i])
-    return total
-
-
-@kernel
-def _elementwise(formula: Any, first: Array, second: Array, results: Array) -> None:
-    for i in range(len(results)):
-        results[i] = formula.at(1.0 * i, first[i], second[i])
-
-
-@kernel
-def _gather(X: Array, rows: Array, center: Array, scale: Array, tile: Array) -> None:
-    for i in range(len(rows)):
-        for ahead in range(0, min(len(center), 128), 8):
-            prefetch(X[unsigned(rows[min(i + 4, len(rows) - 1)])], ahead)
-        row = X[unsigned(rows[i])]
-        for j in range(len(center)):
-            tile[i, j] = (row[j] - center[j]) * scale[i]
-        tile[i, -1] = scale[i]
-
-
 def _table(outputs: int, rows: int) -> Array:
     """With many scores, it is the loss's loops over them that vectorise, so a row's lie side by side."""
     return np.empty((outputs, rows), order="F" if outputs >= WORTH_BLAS else "C")
@@ -163,7 +42,7 @@ def scaled_rows(X: Any, rows: Array, scale: Array, center: Any) -> Array:
     tile = np.empty((len(rows), X.shape[1] + 1))
     if not isinstance(X, np.ndarray):
         X, rows = X[rows].tocsr().toarray(), np.arange(len(rows))
-    _gather(X, rows, np.zeros(X.shape[1]) if center is None else center, scale, tile)
+    kernels.gather(X, rows, np.zeros(X.shape[1]) if center is None else center, scale, tile)
     return tile
 
 
@@ -215,13 +94,15 @@ class CompiledBlock(Block):
     def product(self, predictor: Predictor) -> Array:
         outputs = len(predictor.parameters)
         table = np.empty((outputs, self.n_rows))
-        _multiply(*self._for_kernels(predictor), np.empty((outputs, self.layout.tile_rows())), table)
+        kernels.multiply(*self._for_kernels(predictor), np.empty((outputs, self.layout.tile_rows())), table)
         return table
 
     def transposed_product(self, table: Array, center: Any) -> Array:
         sums = np.zeros((len(table), self.n_columns + 1))
         layout, stored = self._for_kernels(Predictor(center, sums))
-        _accumulate(layout, stored.center, np.empty((len(table), self.layout.tile_rows())), table, sums)
+        kernels.accumulate(
+            layout, stored.center, np.empty((len(table), self.layout.tile_rows())), table, sums
+        )
         sums[:, -1] = table.sum(axis=1)
         self._complete(sums, layout, center)
         return sums
@@ -234,25 +115,25 @@ class CompiledBlock(Block):
         layout, stored = self._for_sweep(predictor)
         tiles = tuple(_table(shape[0], layout.tile_rows()) for _ in range(2))
         gradient = sums[:-SWEEP_SUMS].reshape(shape)
-        sums[-SWEEP_SUMS:] = _sweep(layout, self.batch[1:4], loss, stored, kept, tiles, gradient)
+        sums[-SWEEP_SUMS:] = kernels.sweep(layout, self.batch[1:4], loss, stored, kept, tiles, gradient)
         self._complete(gradient, layout, predictor.center)
         self._scores["latest"] = predictor, kept
         return sums
 
     def _moments_about(self, shift: Any, weight: Any) -> Moments:
         sums, squares = np.zeros((2, self.n_columns))
-        _add_moments(self.layout, self.n_rows, shift, weight, sums, squares)
+        kernels.add_moments(self.layout, self.n_rows, shift, weight, sums, squares)
         total = float(self.n_rows if weight is None else weight.sum())
         return Moments.about(0.0 if shift is None else shift, total, sums, squares)
 
     def occupancy(self) -> Array:
         sums = np.zeros((2, self.n_columns))
-        _add_occupancy(self.layout, self.n_rows, self.weight, sums[0], sums[1])
+        kernels.add_occupancy(self.layout, self.n_rows, self.weight, sums[0], sums[1])
         return sums
 
     def measure(self, center: Any, precision: Array) -> Array:
         distances = np.zeros(self.n_rows)
-        _measure(self.layout, self._stored_center(center), precision, distances)
+        kernels.measure(self.layout, self._stored_center(center), precision, distances)
         return distances
 
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
@@ -260,11 +141,13 @@ class CompiledBlock(Block):
 
     def each_row(self, formula: Any, scores: Array, table: Any = None) -> tuple[Array, float]:
         table = np.empty_like(scores) if table is None else table
-        return table, _each_row(formula, self.target, self.weight, scores, table, np.empty_like(scores))
+        return table, kernels.each_row(
+            formula, self.target, self.weight, scores, table, np.empty_like(scores)
+        )
 
     def elementwise(self, formula: Any, first: Array, second: Array) -> Array:
         results = np.empty(self.n_rows)
-        _elementwise(formula, first, second, results)
+        kernels.elementwise(formula, first, second, results)
         return results
 
 
@@ -391,7 +274,7 @@ class SparseBlock(CompiledBlock):
         if not plain or self.size() > _DENSE_ENOUGH_FOR_BLAS * super().size():
             return super()._gram(rows, weight, center, basis)
         half, scratch = np.zeros((self.n_columns + 1,) * 2), np.empty(self.n_columns)
-        _add_outer_products(
+        kernels.add_outer_products(
             self.layout, rows, weight, center, half, np.empty(self.n_columns, np.intp), scratch
         )
         return half + half.T

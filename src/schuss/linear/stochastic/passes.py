@@ -136,7 +136,7 @@ def _step_by_batches(
                 )
                 target[at] = targets.target[unsigned(i)]
             for at in range(count):
-                loss.apply(target[at], scores[:, at], slopes[:, at])
+                loss.apply(target[at], scores.T[unsigned(at)], slopes.T[unsigned(at)])
             for k in range(len(slopes)):
                 sums, total = gradient[k * learner.width :], 0.0
                 for at in range(count):
