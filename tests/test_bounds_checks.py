@@ -23,6 +23,7 @@ from schuss.descent.loops import LONG_RUN, VERY_LONG_RUN
 from schuss.jit import compiler
 from schuss.linear import fitting
 from schuss.linear.data import CodedMatrix, in_memory
+from schuss.linear.data.codes import Levels
 from schuss.linear.options import Options
 
 
@@ -53,8 +54,9 @@ def fit_linear_models():
     GDClassifier("hinge", max_iter=3).fit(wide, labels[:4_101])
     uneven = wide[:1_003] @ scipy.sparse.diags_array(np.geomspace(1, 100, 4_099))
     GDClassifier(max_iter=1).fit(uneven, labels[:1_003])
-    indicators = np.column_stack([labels + 3, np.arange(len(y)) % 29 + 6]).astype(np.uint16)
-    coded = CodedMatrix(dense[:, :3].copy(), np.arange(3, dtype=np.int32), indicators, 35)
+    spans = range(3, 6), range(6, 11), range(11, 300)
+    levels = [Levels(each, np.arange(len(each)), np.arange(len(y)) % len(each)) for each in spans]
+    coded = CodedMatrix.of(dense[:, :3].copy(), np.arange(3, dtype=np.int32), levels)
     fitting.fit(in_memory(coded, y, None, y / 2), Options(alpha=0.1, standardize=True))
     GDRegressor(l1_ratio=1.0).path(dense, y)
     GDRegressor(l1_ratio=0.5).path(wide[:1_003], y[:1_003])

@@ -18,6 +18,7 @@ from schuss import GDClassifier, GDRegressor, SeparationWarning
 from schuss.linear import fitting
 from schuss.linear.certificate import Certificate, Proposal
 from schuss.linear.data import CodedMatrix, Streamed, in_memory
+from schuss.linear.data.codes import Levels
 from schuss.linear.formulation import pose
 from schuss.linear.options import Options
 from schuss.linear.preconditioners.cholesky import Cholesky
@@ -285,10 +286,14 @@ def test_a_column_can_be_left_free(l1_ratio):
 )
 def test_category_codes_give_the_one_hot_model(settings, classes, streamed):
     rng = np.random.default_rng(0)
-    numeric, codes = rng.normal(size=(9000, 2)) + np.array([0, 1e6]), rng.integers([300, 7], size=(9000, 2))
-    coded = CodedMatrix(
-        numeric, np.arange(2, dtype=np.int32), (codes + np.array([2, 302])).astype(np.uint16), 309
+    numeric, codes = (
+        rng.normal(size=(9000, 2)) + np.array([0, 1e6]),
+        rng.integers([300, 7, 4], size=(9000, 3)),
     )
+    spans = range(2, 302), range(302, 309), range(309, 313)
+    levels = [Levels(span, np.arange(len(span)), each) for span, each in zip(spans, codes.T, strict=True)]
+    coded = CodedMatrix.of(numeric, np.arange(2, dtype=np.int32), levels)
+    assert coded.codes.shape[1] == 2
     plain = scipy.sparse.hstack([numeric, one_hot(*codes.T)])
     y = np.digitize(numeric[:, 0] + np.sin(codes).sum(axis=1) + rng.normal(size=9000), [-1, 1])
     parts = [lambda run=run: (coded[run], y[run]) for run in (slice(4000), slice(4000, None))]

@@ -86,8 +86,9 @@ class LinearModel:
     def _products(self, X: Any) -> Any:
         if isinstance(X, CodedMatrix):
             scores = X.numeric @ self.coef.T[X.places] + self.intercept
-            for columns in X.indicators.T:
-                scores += self.coef.take(columns, axis=1).T
+            coef = X.coding.spread(self.coef)
+            for span, codes in zip(X.coding.spans, X.codes.T, strict=True):
+                scores += coef[:, span.start : span.stop].take(codes, axis=1).T
             return scores
         if not isinstance(X, np.ndarray) and not is_sparse(X):
             xp = namespace(X)

@@ -15,6 +15,8 @@ from schuss.threads import in_order, thread_count
 NUMBER, BOOLEAN, DATE, TIME, CATEGORY, TEXT = KINDS = "number", "boolean", "date", "time", "category", "text"
 _WORTH_THREADS = 2**16
 """Rows."""
+_RUN = 2**16
+"""Codes that are counted at a time. NumPy widens them first, and so many stay in cache."""
 
 
 class Cells(NamedTuple):
@@ -26,7 +28,11 @@ class Cells(NamedTuple):
     """Each row's place among the values, unless those are the rows' own."""
 
     def counts(self) -> np.ndarray | None:
-        return None if self.codes is None else np.bincount(self.codes, minlength=len(self.values))
+        if self.codes is None:
+            return None
+        step = max(_RUN, len(self.values))
+        runs = np.split(self.codes, range(step, len(self.codes), step))
+        return np.sum([np.bincount(run, minlength=len(self.values)) for run in runs], axis=0)
 
     def as_text(self) -> "Cells":
         if self.codes is not None:
@@ -55,7 +61,9 @@ def _coded(kind: str, labels: Any, codes: np.ndarray) -> Cells:
     """A code of -1 is a missing value, which becomes the first of the values."""
     gaps = int(codes.min(initial=0) < 0)
     values = pl.concat([pl.Series([None] * gaps, dtype=pl.String), pl.Series(labels).cast(pl.String)])
-    return Cells(kind, values, np.add(codes, gaps, dtype=np.min_scalar_type(len(values)), casting="unsafe"))
+    narrow = np.min_scalar_type(len(values))
+    is_ready = not gaps and codes.itemsize <= 2 * narrow.itemsize
+    return Cells(kind, values, codes if is_ready else np.add(codes, gaps, dtype=narrow, casting="unsafe"))
 
 
 def _factorised(kind: str, cells: pl.Series) -> Cells:
@@ -98,7 +106,7 @@ def _from_pandas(cells: Any) -> Cells:
     kind = cells.dtype.kind
     if cells.dtype.name == "category":
         cells = cells.cat.remove_unused_categories() if len(cells) < len(cells.cat.categories) else cells
-        return _coded(CATEGORY, _texts(cells.cat.categories), cells.cat.codes.to_numpy())
+        return _coded(CATEGORY, _texts(cells.cat.categories), cells.array.codes)
     if kind in "iu" and isinstance(cells.dtype, np.dtype):
         return Cells(NUMBER, pl.Series(cells.to_numpy()))
     if kind in "fiub":

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from schuss.linear.data.codes import CodedMatrix
+from schuss.linear.data.codes import CodedMatrix, Levels
 from schuss.linear.terms import Terms
 from schuss.tables.columns import Boolean, Category, Column, Date, Measure, Number, Pairs
 from schuss.tables.formats.source import Reading, folded
@@ -115,27 +115,22 @@ class Encoding:
 
     def _coded(self, values: Sequence[pl.Series], codes: Sequence[Any], rows: int) -> Any:
         """As category codes, or as CSR if some row has a level with no feature."""
-        kinds = np.array([isinstance(column, Measure) for column in self.columns])
-        numeric = np.empty((rows, kinds.sum()), order="F")
-        indicators = np.empty((rows, (~kinds).sum()), np.uint16 if self.width < 2**16 else np.int32, "F")
-        places, unseen = np.where(kinds, kinds.cumsum(), (~kinds).cumsum()) - 1, dict[int, Any]()
-
-        def fill(j: int) -> None:
-            (positions, entries), k = self.columns[j].entries(values[j]), places[j]
-            if kinds[j]:
-                numeric[:, k] = _by_row(entries, codes[j])
-                return
-            indicators[:, k] = _by_row((positions + self.starts[j]).astype(indicators.dtype), codes[j])
-            if not entries.all() and not (is_known := _by_row(entries, codes[j])).all():
-                unseen[numeric.shape[1] + k] = is_known
-
-        self._each_column(fill, rows * len(kinds))
-        X = CodedMatrix(numeric, np.array(self.starts[:-1], np.int32)[kinds], indicators, self.width)
-        if not unseen:
+        measures = [j for j, column in enumerate(self.columns) if isinstance(column, Measure)]
+        entries = {j: column.entries(values[j]) for j, column in enumerate(self.columns)}
+        numeric = np.empty((rows, len(measures)), order="F")
+        for k, j in enumerate(measures):
+            numeric[:, k] = _by_row(entries.pop(j)[1], codes[j])
+        spans, categories = list(itertools.starmap(range, itertools.pairwise(self.starts))), []
+        for j, (positions, _) in entries.items():
+            levels = (np.arange(len(spans[j])), positions) if codes[j] is None else (positions, codes[j])
+            categories.append(Levels(spans[j], *levels))
+        X = CodedMatrix.of(numeric, np.array(self.starts, np.int32)[measures], categories)
+        known = {j: _by_row(is_known, codes[j]) for j, (_, is_known) in entries.items() if not is_known.all()}
+        if all(each.all() for each in known.values()):
             return X
         expanded = X.tocsr()
-        for k, is_known in unseen.items():
-            expanded.data[k :: len(self.columns)] = is_known
+        for j, is_known in known.items():
+            expanded.data[j :: len(self.columns)] = is_known
         return expanded
 
     def _pairs(self, pairs: pl.Series) -> Any:

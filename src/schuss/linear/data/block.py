@@ -233,7 +233,15 @@ def target_statistics(block: Block) -> TargetStatistics:
         raise ValueError("offset contains NaN or infinity")
     least_weight = 1.0 if weight is None else float(xp.min(weight))
     used = block.n_rows if least_weight > 0 else int(xp.count_nonzero(weight))
-    return TargetStatistics(moments, float(xp.min(target)), least_weight, block.size(), offsets, used)
+    return TargetStatistics(
+        moments,
+        float(xp.min(target)),
+        least_weight,
+        block.size(),
+        offsets,
+        used,
+        getattr(block.X, "coding", None),
+    )
 
 
 def column_statistics(block: Block) -> Moments:

@@ -1,9 +1,89 @@
-"""Numeric columns beside categories that are kept as codes, in a third of the memory of one-hot CSR."""
+"""Numeric columns beside categories that are kept as codes, in a fraction of the memory of one-hot CSR.
+
+Small categories share a code, which names a *cell* of their contingency table. A pass then looks up one
+coefficient for all of them, the sum of the levels' own, and adds to one entry of the gradient.
+"""
 
 import dataclasses
-from typing import Any
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+
+Array = np.ndarray
+_MOST_CELLS = 256
+"""A code then fits in a byte, and the table of two codes in a processor's second-level cache."""
+_FEW_CODES = 8
+"""Up to this many, a Gram matrix is made soonest from a contingency table for each pair of them."""
+
+
+class Levels(NamedTuple):
+    """One category of some rows."""
+
+    span: range
+    """Its indicators' columns."""
+    positions: Array
+    """For each of its codes, a place in the span."""
+    codes: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Coding:
+    """What a row's codes mean: a cell in each of the ``tables``, then a level of each ``large`` category.
+
+    Kernels see the cells as further columns, after X's own.
+    """
+
+    n_columns: int
+    categories: Sequence[range] = ()
+    tables: Sequence[Array] = ()
+    """For each category that shares the code, and each cell, the column that holds the 1."""
+    large: Sequence[range] = ()
+
+    @cached_property
+    def spans(self) -> list[range]:
+        """The kernels' columns that each code chooses among."""
+        ends = itertools.accumulate((each.shape[1] for each in self.tables), initial=self.n_columns)
+        return [*itertools.starmap(range, itertools.pairwise(ends)), *self.large]
+
+    @cached_property
+    def width(self) -> int:
+        return self.n_columns + sum(each.shape[1] for each in self.tables)
+
+    @property
+    def has_few_codes(self) -> bool:
+        return len(self.spans) <= _FEW_CODES
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        """Each pair of a cell and one of its columns."""
+        cells = (np.tile(span, len(table)) for span, table in zip(self.spans, self.tables, strict=False))
+        return np.concatenate([*cells]), np.concatenate([each.ravel() for each in self.tables])
+
+    def spread(self, values: Array) -> Array:
+        """Along the last axis, the columns' values, then each cell's sum of them, then any intercept."""
+        if not self.tables:
+            return values
+        cells = (values.take(table, axis=-1).sum(axis=-2) for table in self.tables)
+        return np.concatenate([values[..., : self.n_columns], *cells, values[..., self.n_columns :]], axis=-1)
+
+    def collect(self, sums: Array) -> Array:
+        """For each row of a matrix, the transpose of `spread`."""
+        if not self.tables:
+            return sums
+        (cells, columns), found = self._pairs, np.hstack([sums[:, : self.n_columns], sums[:, self.width :]])
+        for own, given in zip(found, sums, strict=True):
+            np.add.at(own, columns, given[cells])
+        return found
+
+    @cached_property
+    def members(self) -> list[tuple[Array, Array]]:
+        """For each code, the columns that it tells of, and its table as places among those."""
+        tables = (*self.tables, *(np.array([each]) for each in self.large))
+        return [np.unique(table, return_inverse=True) for table in tables]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -13,21 +93,38 @@ class CodedMatrix:
     Both matrices are read a column at a time, and so should be in Fortran order.
     """
 
-    numeric: np.ndarray
-    places: np.ndarray
+    numeric: Array
+    places: Array
     """The column that each of the numeric ones is."""
-    indicators: np.ndarray
-    """For each row and category, the column that holds the row's 1."""
-    n_columns: int
+    codes: Array
+    coding: Coding
+
+    @classmethod
+    def of(cls, numeric: Array, places: Array, categories: Sequence[Levels]) -> "CodedMatrix":
+        large = [each for each in categories if len(each.positions) > _MOST_CELLS]
+        groups, tables = _sharers([each for each in categories if len(each.positions) <= _MOST_CELLS]), []
+        kind = np.min_scalar_type(max((len(each.span) for each in large), default=0))
+        codes = np.zeros((len(groups) + len(large), len(numeric)), kind)
+        for code, group in zip(codes, groups, strict=False):
+            for each in group:
+                np.multiply(code, np.uint8(len(each.positions) % _MOST_CELLS), out=code)
+                np.add(code, each.codes, out=code, dtype=kind, casting="unsafe")
+            grid = np.meshgrid(*(each.positions + each.span.start for each in group), indexing="ij")
+            tables.append(np.array(grid, np.intp).reshape(len(group), -1))
+        for code, each in zip(codes[len(groups) :], large, strict=True):
+            each.positions.astype(kind).take(each.codes, out=code, mode="clip")
+        spans = [each.span for each in categories]
+        coding = Coding(len(places) + sum(map(len, spans)), spans, tables, [each.span for each in large])
+        return cls(numeric, places, codes.T, coding)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.numeric), self.n_columns
+        return len(self.numeric), self.coding.n_columns
 
     @property
     def size(self) -> int:
-        """The number of stored values, as in SciPy."""
-        return self.numeric.size + self.indicators.size
+        """The number of values that SciPy would store."""
+        return self.numeric.size + len(self.codes) * len(self.coding.categories)
 
     def __getitem__(self, key: Any) -> Any:
         """Rows stay coded. Columns come as CSR, or as an array if all are numeric."""
@@ -36,17 +133,48 @@ class CodedMatrix:
                 is_all = np.array_equal(key[1], self.places)
                 return self.numeric if is_all else self.numeric.T[np.searchsorted(self.places, key[1])].T
             return self.tocsr()[key]
-        numeric, indicators = (
+        numeric, codes = (
             each[key] if isinstance(key, slice) else each.T.take(key, axis=1).T
-            for each in (self.numeric, self.indicators)
+            for each in (self.numeric, self.codes)
         )
-        return CodedMatrix(numeric, self.places, indicators, self.n_columns)
+        return CodedMatrix(numeric, self.places, codes, self.coding)
+
+    def levels(self, category: range) -> Array:
+        """Each row's place in one of the categories."""
+        coding = self.coding
+        for table, codes in zip(coding.tables, self.codes.T, strict=False):
+            for columns in table:
+                if int(columns[0]) in category:
+                    return (columns - category.start).astype(np.int32).take(codes)
+        return self.codes[:, len(coding.tables) + coding.large.index(category)]
 
     def tocsr(self) -> Any:
         from scipy import sparse
 
-        numbered = np.broadcast_to(self.places, self.numeric.shape)
-        indices = np.hstack([numbered, self.indicators], dtype=np.int32)
-        values = np.hstack([self.numeric, np.ones(self.indicators.shape)])
-        starts = indices.shape[1] * np.arange(len(indices) + 1)
+        categories = self.coding.categories
+        order = np.argsort([*self.places, *(each.start for each in categories)]).argsort()
+        indices, values = (
+            np.empty((len(self.numeric), len(order)), np.int32),
+            np.ones((len(self.numeric), len(order))),
+        )
+        indices[:, order[: len(self.places)]], values[:, order[: len(self.places)]] = (
+            self.places,
+            self.numeric,
+        )
+        for place, each in zip(order[len(self.places) :], categories, strict=True):
+            np.add(self.levels(each), each.start, out=indices[:, place], dtype=np.int32, casting="unsafe")
+        starts = len(order) * np.arange(len(indices) + 1)
         return sparse.csr_array((values.ravel(), indices.ravel(), starts), self.shape)
+
+
+def _sharers(categories: list[Levels]) -> list[list[Levels]]:
+    """Which of them share a code: first fit, from the largest down."""
+    groups = list[list[Levels]]()
+    for new in sorted(categories, key=lambda each: -len(each.positions)):
+        for group in groups:
+            if math.prod(len(each.positions) for each in (*group, new)) <= _MOST_CELLS:
+                group.append(new)
+                break
+        else:
+            groups.append([new])
+    return groups

@@ -10,7 +10,8 @@ import numpy as np
 from schuss.jit import LANES
 from schuss.linear.data import kernels
 from schuss.linear.data.batch import Batch
-from schuss.linear.data.block import SWEEP_SUMS, Block, Predictor
+from schuss.linear.data.block import Block, Predictor
+from schuss.linear.data.codes import Coding
 from schuss.linear.data.layouts import (
     Coded,
     ColumnMajor,
@@ -64,15 +65,19 @@ def compiled_block(batch: Batch, rows: slice = slice(None)) -> "CompiledBlock":
         run.data = X.data[stored]
         block = SparseBlock(Batch(run, *vectors), Compressed(run.indptr, run.indices, run.data))
     else:
-        block = SparseBlock(Batch(X[rows], *vectors), Coded(X.numeric.T, X.places, X.indicators.T, first))
+        starts = np.array([each.start for each in X.coding.spans], np.intp)
+        coded = Coded(X.numeric.T, X.places, X.codes.T, starts, first)
+        block = CodedBlock(Batch(X[rows], *vectors), coded, X.coding)
     block.first = first
     return block
 
 
 class CompiledBlock(Block):
-    def __init__(self, batch: Batch, layout: Any) -> None:
+    """Kernels see the columns of X, and after them any cells of a ``coding``."""
+
+    def __init__(self, batch: Batch, layout: Any, coding: Coding | None = None) -> None:
         super().__init__(batch)
-        self.layout = layout
+        self.layout, self._coding = layout, coding or Coding(self.n_columns)
 
     def like(self, batch: Batch) -> Block:
         return compiled_block(batch)
@@ -88,8 +93,9 @@ class CompiledBlock(Block):
     def _for_sweep(self, predictor: Predictor) -> tuple[Any, Predictor]:
         return self._for_kernels(predictor)
 
-    def _complete(self, sums: Array, layout: Any, center: Any) -> None:
-        """Adds to a transposed product what the kernel left out."""
+    def _complete(self, sums: Array, layout: Any, center: Any) -> Array:
+        """A transposed product, from the part of it that the kernel made."""
+        return sums
 
     def product(self, predictor: Predictor) -> Array:
         outputs = len(predictor.parameters)
@@ -98,42 +104,41 @@ class CompiledBlock(Block):
         return table
 
     def transposed_product(self, table: Array, center: Any) -> Array:
-        sums = np.zeros((len(table), self.n_columns + 1))
-        layout, stored = self._for_kernels(Predictor(center, sums))
+        layout, stored = self._for_kernels(Predictor(center, np.zeros((len(table), self.n_columns + 1))))
+        sums = np.zeros(stored.parameters.shape)
         kernels.accumulate(
             layout, stored.center, np.empty((len(table), self.layout.tile_rows())), table, sums
         )
         sums[:, -1] = table.sum(axis=1)
-        self._complete(sums, layout, center)
-        return sums
+        return self._complete(sums, layout, center)
 
     def sweep(self, loss: Loss, predictor: Predictor) -> Array:
         shape, kept = predictor.parameters.shape, self._scores.pop("latest", (None, None))[1]
         if kept is None or len(kept) != shape[0] or any(kept is each for _, each in self._scores.values()):
             kept = _table(shape[0], self.n_rows)
-        sums = np.zeros(predictor.parameters.size + SWEEP_SUMS)
         layout, stored = self._for_sweep(predictor)
         tiles = tuple(_table(shape[0], layout.tile_rows()) for _ in range(2))
-        gradient = sums[:-SWEEP_SUMS].reshape(shape)
-        sums[-SWEEP_SUMS:] = kernels.sweep(layout, self.batch[1:4], loss, stored, kept, tiles, gradient)
-        self._complete(gradient, layout, predictor.center)
+        gradient = np.zeros(stored.parameters.shape)
+        sums = kernels.sweep(layout, self.batch[1:4], loss, stored, kept, tiles, gradient)
         self._scores["latest"] = predictor, kept
-        return sums
+        return np.append(self._complete(gradient, layout, predictor.center), sums)
 
     def _moments_about(self, shift: Any, weight: Any) -> Moments:
-        sums, squares = np.zeros((2, self.n_columns))
-        kernels.add_moments(self.layout, self.n_rows, shift, weight, sums, squares)
+        sums = np.zeros((2, self._coding.width))
+        kernels.add_moments(self.layout, self.n_rows, shift, weight, *sums)
         total = float(self.n_rows if weight is None else weight.sum())
-        return Moments.about(0.0 if shift is None else shift, total, sums, squares)
+        return Moments.about(
+            0.0 if shift is None else shift[: self.n_columns], total, *self._coding.collect(sums)
+        )
 
     def occupancy(self) -> Array:
-        sums = np.zeros((2, self.n_columns))
-        kernels.add_occupancy(self.layout, self.n_rows, self.weight, sums[0], sums[1])
-        return sums
+        sums = np.zeros((2, self._coding.width))
+        kernels.add_occupancy(self.layout, self.n_rows, self.weight, *sums)
+        return self._coding.collect(sums)
 
     def measure(self, center: Any, precision: Array) -> Array:
         distances = np.zeros(self.n_rows)
-        kernels.measure(self.layout, self._stored_center(center), precision, distances)
+        kernels.measure(self.layout, self._stored_center(center), self._coding.spread(precision), distances)
         return distances
 
     def scaled_rows(self, rows: Array, scale: Array, center: Any) -> Array:
@@ -199,9 +204,8 @@ class DenseBlock(CompiledBlock):
             self.product(predictor)
         ), stored
 
-    def _complete(self, sums: Array, layout: Any, center: Any) -> None:
-        if isinstance(layout, Tabulated):
-            sums[:] = self.transposed_product(layout.table, center)
+    def _complete(self, sums: Array, layout: Any, center: Any) -> Array:
+        return self.transposed_product(layout.table, center) if isinstance(layout, Tabulated) else sums
 
     def moments(self, weight: Any) -> Moments:
         return self._moments_about(self.X[self.heaviest(weight)].astype(np.float64), weight)
@@ -235,32 +239,33 @@ class SparseBlock(CompiledBlock):
 
     @cached_property
     def _gapless(self) -> Array:
-        if isinstance(self.layout, Coded):
-            return np.isin(np.arange(self.n_columns), self.X.places)
         counts = np.zeros(self.n_columns, np.int64)
         for start in range(0, self.size(), 2**18):  # NumPy widens the indices, so a few at a time
             np.add.at(counts, self.X.indices[start : start + 2**18], 1)
         return counts == self.n_rows
 
     def _stored_center(self, center: Any) -> Any:
-        return None if center is None else center * self._gapless
+        return None if center is None else self._coding.spread(center * self._gapless)
 
     def _for_kernels(self, predictor: Predictor) -> tuple[Any, Predictor]:
         layout, parameters = self.layout, predictor.parameters
         if predictor.center is not None:
             parameters = parameters.copy()
             parameters[:, -1] -= parameters[:, :-1] @ (predictor.center * ~self._gapless)
+        parameters = self._coding.spread(parameters)
         if len(parameters) > 1:
             coef, gradient = np.zeros((2, parameters.size + LANES))
             coef[:-LANES].reshape(parameters.T.shape)[:] = parameters.T
             layout = Interleaved(layout, coef, gradient, np.empty(len(parameters) + -len(parameters) % LANES))
         return layout, Predictor(self._stored_center(predictor.center), parameters)
 
-    def _complete(self, sums: Array, layout: Any, center: Any) -> None:
+    def _complete(self, sums: Array, layout: Any, center: Any) -> Array:
         if isinstance(layout, Interleaved):
             sums[:, :-1] = layout.gradient[:-LANES].reshape(sums.T.shape)[:-1].T
+        sums = self._coding.collect(sums)
         if center is not None:
             sums[:, :-1] -= sums[:, -1:] * (center * ~self._gapless)
+        return sums
 
     def moments(self, weight: Any) -> Moments:
         rough = self._moments_about(None, weight)
@@ -277,4 +282,53 @@ class SparseBlock(CompiledBlock):
         kernels.add_outer_products(
             self.layout, rows, weight, center, half, np.empty(self.n_columns, np.intp), scratch
         )
+        return half + half.T
+
+
+class CodedBlock(SparseBlock):
+    @cached_property
+    def _gapless(self) -> Array:
+        gapless = np.zeros(self.n_columns, bool)
+        gapless[self.X.places] = True
+        return gapless
+
+    def tallies(self, table: Array) -> Array:
+        """For each row of a table, its sums by level and by cell."""
+        sums = np.zeros((len(table), self._coding.width))
+        kernels.tally(self.layout, table, sums)
+        return sums
+
+    def gram(self, weight: Array, center: Any, columns: Any = None, basis: Any = None) -> Array:
+        plain = basis is None and (center is None or not center[~self._gapless].any())
+        if plain and self._coding.has_few_codes and (columns is None or 2 * len(columns) > self.n_columns):
+            whole = self._tabulated(weight, center)
+            return whole if columns is None else whole[np.ix_(*[np.append(columns, -1)] * 2)]
+        return super().gram(weight, center, columns, basis)
+
+    def _gram(self, rows: Array, weight: Array, center: Any, basis: Any) -> Array:
+        return self.like(Batch(self.X[rows].tocsr(), weight))._gram(
+            np.arange(len(rows)), weight, center, basis
+        )
+
+    def _tabulated(self, weight: Array, center: Any) -> Array:
+        """The Gram matrix, from a contingency table for each pair of codes."""
+        X, coding, half = self.X, self._coding, np.zeros((self.n_columns + 1,) * 2)
+        numeric = X.numeric.T if center is None else X.numeric.T - center[X.places, None]
+        weighted = np.vstack([numeric * weight, weight]) if len(numeric) else weight[None]
+        sums, border = self.tallies(weighted), np.append(X.places, -1)
+        half[border, :-1], half[-1, -1] = coding.collect(sums), weight.sum() / 2
+        half[X.places[:, None], X.places], half[X.places, -1] = (
+            weighted[:-1] @ numeric.T / 2,
+            numeric @ weight,
+        )
+        order = sorted(range(len(coding.spans)), key=lambda k: len(coding.members[k][0]))
+        scratch = np.empty((2, max(map(len, coding.spans), default=0) ** 2))
+        for k, m in itertools.combinations_with_replacement(order, 2):
+            span, rows = coding.spans[k], (X.codes[:, k], X.codes[:, m], weight)
+            if k == m:  # the cells stand for their rows
+                cells = np.arange(len(span), dtype=X.codes.dtype)
+                rows = cells, cells, sums[-1, span.start : span.stop] / 2
+            shapes = ((height, len(coding.spans[m])) for height in (len(span), len(coding.members[k][0])))
+            tables = (each[: a * b].reshape(a, b) for each, (a, b) in zip(scratch, shapes, strict=True))
+            kernels.add_contingency(*rows, coding.members[k], coding.members[m], *tables, half)
         return half + half.T

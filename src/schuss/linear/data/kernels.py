@@ -7,7 +7,7 @@ import numpy as np
 from schuss.elementwise import where
 from schuss.jit import kernel, prefetch, unsigned
 from schuss.linear.data.block import Predictor
-from schuss.linear.data.layouts import SparseLayout, weight_at, zero_or
+from schuss.linear.data.layouts import Coded, SparseLayout, weight_at, zero_or
 from schuss.losses import Loss
 
 Array = np.ndarray
@@ -129,3 +129,35 @@ def gather(X: Array, rows: Array, center: Array, scale: Array, tile: Array) -> N
         for j in range(len(center)):
             tile[i, j] = (row[j] - center[j]) * scale[i]
         tile[i, -1] = scale[i]
+
+
+@kernel
+def tally(layout: Coded, table: Array, sums: Array) -> None:
+    for k in range(len(table)):
+        layout.tally(0, table.shape[1], table[k], sums[k])
+
+
+@kernel
+def add_contingency(
+    first: Array, second: Array, weight: Array, down: Any, across: Any, table: Array, part: Array, half: Array
+) -> None:
+    """Tabulates two codes, and adds the table's margins to ``half``. ``table`` and ``part`` are scratch.
+
+    ``down`` and ``across`` are the codes' `schuss.linear.data.codes.Coding.members`.
+    """
+    for scratch in (table, part):
+        for a in range(len(scratch)):
+            for b in range(scratch.shape[1]):
+                scratch[a, b] = 0.0
+    for i in range(len(weight)):
+        table[unsigned(first[i]), unsigned(second[i])] += weight[i]
+    for k in range(len(down[1])):
+        for a in range(len(table)):
+            line = part[down[1][k, a]]
+            for b in range(len(line)):
+                line[b] += table[a, b]
+    for k in range(len(across[1])):
+        for b in range(part.shape[1]):
+            line = half[across[0][across[1][k, b]]]
+            for a in range(len(part)):
+                line[unsigned(down[0][a])] += part[a, b]

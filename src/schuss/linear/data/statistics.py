@@ -62,6 +62,8 @@ class TargetStatistics:
     """The least and the greatest, if there are any."""
     used_rows: int
     """How many rows have some weight."""
+    coding: Any = None
+    """If all the rows' categories are kept as codes, the `Coding` of some of them."""
 
     def __add__(self, other: "TargetStatistics") -> "TargetStatistics":
         return TargetStatistics(
@@ -73,6 +75,7 @@ class TargetStatistics:
             and other.offsets
             and (min(*self.offsets, *other.offsets), max(*self.offsets, *other.offsets)),
             self.used_rows + other.used_rows,
+            other.coding and self.coding,
         )
 
 

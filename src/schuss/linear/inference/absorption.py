@@ -74,10 +74,7 @@ def _split(X: Any, spans: Sequence[range], columns: Array, center: Array) -> tup
     """Each row's level in each category, counted through all of them, and a table of the other columns."""
     starts = list(itertools.accumulate(map(len, spans), initial=0))
     if isinstance(X, CodedMatrix):
-        places = [(span.start <= X.indicators[0]) & (X.indicators[0] < span.stop) for span in spans]
-        found = [
-            (X.indicators[:, place.argmax()], span.start) for place, span in zip(places, spans, strict=True)
-        ]
+        found = [(X.levels(span), 0) for span in spans]
     else:
         X = X if sparse.issparse(X) else to_host(X)
         parts = [sparse.csr_array(X[:, span.start : span.stop] != 0) for span in spans]

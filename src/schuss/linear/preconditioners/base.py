@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from schuss.linear.data import InMemory
+from schuss.linear.data import InMemory, Rows
 from schuss.linear.preconditioners.sampling import Curvature
 from schuss.linear.problem import Problem
 from schuss.losses import Softmax
@@ -23,7 +23,17 @@ def pass_time(problem: Problem) -> float:
     """
     rows, outputs = problem.rows, problem.outputs
     per_value = 2.0 * outputs if rows.sparse else min(0.3 + 0.3 * outputs, 2.5 + 0.1 * outputs)
-    return 1e5 + per_value * rows.targets.values + outputs * (4.0 * rows.n_rows + 20.0 * rows.n_columns)
+    return (
+        1e5
+        + per_value * rows.n_rows * values_read(rows)
+        + outputs * (4.0 * rows.n_rows + 20.0 * rows.n_columns)
+    )
+
+
+def values_read(rows: Rows) -> float:
+    """By a pass, from each row. Categories that share a code count as one."""
+    coding = rows.targets.coding
+    return rows.targets.values / rows.n_rows - (len(coding.categories) - len(coding.spans) if coding else 0)
 
 
 def row_time(width: int, stored: float = math.inf) -> float:

@@ -33,6 +33,8 @@ class Basis:
     redundant, ``independent`` lists others whose standardised values are the vectors' scores. It is None if
     some are nearly collinear, and the vectors then whiten the data and the ridge, given the mean
     ``curvature``. ``null`` spans the directions that change no score by more than the columns' ``error``.
+
+    It reads a ``share`` of the rows. With none, it knows only what the categories of coded rows imply.
     """
 
     def __init__(
@@ -42,22 +44,25 @@ class Basis:
         scale, units, ridge = problem.scale[kept], problem.inverse_scale[kept], problem.ridge[kept]
         units, precision = np.where(scale > error, units, 0.0), np.zeros(problem.shape[1])
         precision[kept] = units**2
-        even = Curvature(SquaredError(), Predictor(problem.center, np.zeros((1, problem.shape[1]))))
+        sizes = np.append(np.hypot(problem.rows.columns.mean, problem.scale[:-1]), 1.0)[kept]
+        self._errors = _PRODUCT_ERROR * scale + 2 * EPS * sizes + error
+        self._norm = np.sqrt(ridge) if ridge.any() else np.append(scale[:-1], 0.0)
+        if not share:
+            self._keep(units, *_of_categories(problem))
+            return
 
+        even = Curvature(SquaredError(), Predictor(problem.center, np.zeros((1, problem.shape[1]))))
         sample = Sample(even, share, precision[:-1])
         standardised = problem.rows.total(gram, sample, (), columns, None)[0] * units * units[:, None]
         upper, order, rank, _ = dpstrf(standardised / problem.weight, tol=_LEAST_PIVOT)
         strong, root = order[:rank] - 1, np.triu(upper[:rank, :rank])
         doubtful = (order[rank:] - 1)[live := units[order[rank:] - 1] > 0]
-        resolved = np.eye(len(units))[:, strong] * units[strong]
         rest = np.eye(len(units))[:, doubtful] * units[doubtful]
         rest[strong] = -units[strong, None] * scipy.linalg.solve_triangular(
             root, upper[:rank, rank:][:, live]
         )
 
         # A direction is null if the data vary along it by no more than the rounding of their own entries.
-        sizes = np.append(np.hypot(problem.rows.columns.mean, problem.scale[:-1]), 1.0)[kept]
-        self._errors = _PRODUCT_ERROR * scale + 2 * EPS * sizes + error
         null = np.ones(len(doubtful), bool)
         for _ in range(2 * bool(len(doubtful))):
             products = problem.rows.total(_along, sample, columns, rest) / problem.weight
@@ -72,11 +77,8 @@ class Basis:
             if null.all():
                 break
 
-        self.null, self._norm = rest[:, null], np.sqrt(ridge) if ridge.any() else np.append(scale[:-1], 0.0)
-        self._shortening = _pseudo_inverse(self.null * self._norm[:, None])
-        self.independent: np.ndarray | None = strong
+        resolved = self._keep(units, strong, rest[:, null])
         if null.all():
-            self.vectors = self.shortest(resolved)
             return
         whitened = scipy.linalg.solve_triangular(root, resolved.T, trans="T").T
         self.vectors, self.independent = self.shortest(np.hstack([whitened, rest[:, ~null]])), None
@@ -84,6 +86,15 @@ class Basis:
             stacked = [np.eye(self.vectors.shape[1]), np.sqrt(ridge / curvature)[:, None] * self.vectors]
             triangle = np.linalg.qr(np.vstack(stacked), mode="r")
             self.vectors = scipy.linalg.solve_triangular(triangle, self.vectors.T, trans="T").T
+
+    def _keep(self, units: np.ndarray, strong: np.ndarray, null: np.ndarray) -> np.ndarray:
+        """Takes the ``strong`` columns for a basis, and returns their standardised unit vectors."""
+        resolved = np.zeros((len(units), len(strong)))
+        resolved[strong, np.arange(len(strong))] = units[strong]
+        self.null, self._shortening = null, _pseudo_inverse(null * self._norm[:, None])
+        self.independent: np.ndarray | None = strong
+        self.vectors = self.shortest(resolved)
+        return resolved
 
     def shortest(self, models: np.ndarray) -> np.ndarray:
         """For each column, the model of least norm that gives the same scores."""
@@ -95,6 +106,18 @@ class Basis:
             gradients
             - gradients @ self.null @ _pseudo_inverse(self.null * self._errors[:, None]) * self._errors
         )
+
+
+def _of_categories(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The columns but each category's commonest level, and null vectors: its indicators add up to 1."""
+    live, shares = problem.scale > 0, problem.rows.columns.mean
+    spans = [each for each in problem.rows.targets.coding.categories if live[each].any() and live[-1]]
+    null = np.zeros((len(live), len(spans)))
+    for vector, span in zip(null.T, spans, strict=True):
+        vector[span] = live[span]
+        live[span[np.argmax(shares[span] * live[span])]] = False
+    null[-1] = -1.0 if problem.center is None else problem.center @ null[:-1] - 1.0
+    return np.flatnonzero(live), null
 
 
 def _along(block: Block, sample: Sample, columns: np.ndarray | None, vectors: np.ndarray) -> np.ndarray:

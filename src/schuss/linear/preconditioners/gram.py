@@ -36,9 +36,12 @@ class Gram(SampledHessian):
 
     def update(self, curvature: Curvature) -> None:
         self._roots = tuple[Cholesky, ...]()  # which frees their memory
+        problem, is_first = self.problem, not self._basis_share and self.face is None
+        if is_first and self.columns is None and problem.rows.targets.coding and not problem.ridge.any():
+            self._find_basis()  # at a share of 0
         self._factor(self.hessians(curvature, self.basis))
-        if not self._basis_share and self.face is None:
-            self._basis_share = min(self.share * self._grams / self.problem.outputs, 1.0)
+        if is_first:
+            self._basis_share = self._sampled
             if max(root.condition() for root in self._roots) > _WORST_CONDITION:
                 self._find_basis()
                 self.update(curvature)

@@ -12,6 +12,7 @@ from schuss.linear.preconditioners.base import (
     largest_matrix,
     pass_time,
     row_time,
+    values_read,
 )
 from schuss.linear.preconditioners.basis import Basis
 from schuss.linear.preconditioners.sampling import Curvature, Sample, class_pairs, gram
@@ -34,6 +35,8 @@ _SELECTING = 2.0
 """Passes that it takes to copy some of the columns."""
 _MISSED = 0.25
 """A diagonal that is wrong by this share shows that an even sample has missed rare rows."""
+_TIME_PER_PAIR = 1.5
+"""Nanoseconds for a row's entry in a contingency table. Drawing a sample would take about as long as all."""
 
 
 class SampledHessian(Preconditioner):
@@ -43,6 +46,8 @@ class SampledHessian(Preconditioner):
     each class. With ``columns``, the Hessian is that of those and the intercept.
     """
 
+    mean_curvature = 1.0
+
     def __init__(self, problem: Problem, joint: bool = False, columns: np.ndarray | None = None) -> None:
         super().__init__(problem)
         self.columns, self._kept = columns, slice(None) if columns is None else np.append(columns, -1)
@@ -51,10 +56,15 @@ class SampledHessian(Preconditioner):
         self.complete = joint or not isinstance(problem.loss, Softmax)
         self._evenly = problem.loss.quadratic
         self._grams, self._pass = len(self._pairs) or problem.outputs, pass_time(problem)
-        stored = problem.rows.targets.values / problem.rows.n_rows if problem.rows.sparse else math.inf
-        self._row_time = row_time(width, stored)
+        rows = problem.rows
+        self._row_time = row_time(width, rows.targets.values / rows.n_rows if rows.sparse else math.inf)
         self._wanted = self._taken = self._plan()
         """The share of the rows that an average Gram matrix should get, and got at the last update."""
+        self._sampled = min(self.share * self._grams / problem.outputs, 1.0)
+        """The share that they would take between them."""
+        if columns is None and rows.targets.coding and rows.targets.coding.has_few_codes:
+            self._row_time = min(self._row_time, _TIME_PER_PAIR * values_read(rows) ** 2 / 2)
+            self._wanted = self._taken = 1.0
 
     def _plan(self) -> float:
         """A sample of m rows leaves about width / m of the gap after a step. Weighs that against its cost."""

@@ -41,3 +41,13 @@ def zero_or(vector: Any, i: int) -> float:
     if vector is None:
         return 0.0
     return vector[i]
+
+
+@inline
+def moments_of(column: Array, shift: float, weight: Any) -> tuple[float, float]:
+    """The weighted sums of the values less ``shift``, and of their squares."""
+    total = square = 0.0
+    for i in range(len(column)):
+        total += weight_at(weight, i) * (column[i] - shift)
+        square += weight_at(weight, i) * (column[i] - shift) ** 2
+    return total, square

@@ -6,7 +6,7 @@ import numpy as np
 
 from schuss.elementwise import sqrt
 from schuss.jit import LANES, add_to, inline, load, prefetch, spread, sum_lanes, unsigned
-from schuss.linear.data.layouts.base import Layout, weight_at
+from schuss.linear.data.layouts.base import Layout, moments_of, weight_at
 
 Array = np.ndarray
 
@@ -247,10 +247,7 @@ class ColumnMajor(Layout):
 
     def add_moments(self, n_rows: int, shift: Array, weight: Any, sums: Array, squares: Array) -> None:
         for j in range(len(sums)):
-            column, mid, total, square = self.columns[j, self.first : self.last], shift[j], 0.0, 0.0
-            for i in range(len(column)):
-                total += weight_at(weight, i) * (column[i] - mid)
-                square += weight_at(weight, i) * (column[i] - mid) ** 2
+            total, square = moments_of(self.columns[j, self.first : self.last], shift[j], weight)
             sums[j] += total
             squares[j] += square
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from schuss.elementwise import sqrt
 from schuss.jit import LANES, add_to, load, prefetch, spread, unsigned
-from schuss.linear.data.layouts.base import Layout, weight_at, zero_or
+from schuss.linear.data.layouts.base import Layout, moments_of, weight_at, zero_or
 
 Array = np.ndarray
 
@@ -104,21 +104,26 @@ class Compressed(SparseLayout):
 
 
 class Coded(SparseLayout):
-    """The rows of a `schuss.linear.data.codes.CodedMatrix` from ``first`` on, given its columns."""
+    """The rows of a `schuss.linear.data.codes.CodedMatrix` from ``first`` on, given its columns.
+
+    A cell counts as a column here, and each code is counted from the column at its place in ``starts``.
+    """
 
     numeric: Array
     places: Array
-    indicators: Array
+    codes: Array
+    starts: Array
     first: int
 
     def span(self, i: int) -> Any:
-        return range(len(self.numeric) + len(self.indicators))
+        return range(len(self.numeric) + len(self.codes))
 
     def entry(self, i: int, k: int, at: int) -> tuple[int, float]:
         row = unsigned(self.first + i)
         if at < len(self.numeric):
             return unsigned(self.places[unsigned(at)]), self.numeric[unsigned(at), row]
-        return unsigned(self.indicators[unsigned(at - len(self.numeric)), row]), 1.0
+        code = unsigned(at - len(self.numeric))
+        return unsigned(self.starts[code]) + unsigned(self.codes[code, row]), 1.0
 
     def tile_rows(self) -> int:
         return 512
@@ -132,10 +137,13 @@ class Coded(SparseLayout):
             middle, factor = zero_or(center, place), coef[place]
             for i in range(len(scores)):
                 scores[i] += (column[i] - middle) * factor
-        for k in range(len(self.indicators)):
-            codes = self.indicators[k, self.first + start :]
-            for i in range(len(scores)):
-                scores[i] += coef[unsigned(codes[i])]
+        self._look_up(start, coef, scores)
+
+    def _look_up(self, start: int, values: Array, totals: Array) -> None:
+        for k in range(len(self.codes)):
+            codes, own = self.codes[k, self.first + start :], values[self.starts[k] :]
+            for i in range(len(totals)):
+                totals[i] += own[unsigned(codes[i])]
 
     def accumulate(self, start: int, center: Any, slopes: Array, gradient: Array) -> None:
         for k in range(len(self.numeric)):
@@ -144,10 +152,38 @@ class Coded(SparseLayout):
             for i in range(len(slopes)):
                 total += (column[i] - middle) * slopes[i]
             gradient[place] += total
-        for i in range(len(slopes)):  # by rows, since sums into the same few levels would wait for each other
-            slope, row = slopes[i], unsigned(self.first + start + i)
-            for k in range(len(self.indicators)):
-                gradient[unsigned(self.indicators[k, row])] += slope
+        self.tally(start, len(slopes), slopes, gradient)
+
+    def tally(self, start: int, count: int, weight: Any, sums: Array) -> None:
+        """Two codes at a time, since sums into one common level would wait for each other."""
+        for k in range(0, len(self.codes) - 1, 2):
+            one, other = self.codes[k, self.first + start :], self.codes[k + 1, self.first + start :]
+            its, others = sums[self.starts[k] :], sums[self.starts[k + 1] :]
+            for i in range(count):
+                share = weight_at(weight, i)
+                its[unsigned(one[i])] += share
+                others[unsigned(other[i])] += share
+        if len(self.codes) % 2:
+            last, its = self.codes[-1, self.first + start :], sums[self.starts[-1] :]
+            for i in range(count):
+                its[unsigned(last[i])] += weight_at(weight, i)
+
+    def add_moments(self, n_rows: int, shift: Any, weight: Any, sums: Array, squares: Array) -> None:
+        """Both start at zero."""
+        self.tally(0, n_rows, weight, sums)
+        for j in range(len(sums)):
+            squares[j] = sums[j]
+        for k in range(len(self.numeric)):
+            column, place = self.numeric[k, self.first : self.first + n_rows], self.places[k]
+            sums[place], squares[place] = moments_of(column, zero_or(shift, place), weight)
+
+    def measure(self, center: Any, precision: Array, distances: Array) -> None:
+        for k in range(len(self.numeric)):
+            column, place = self.numeric[k, self.first :], self.places[k]
+            middle, factor = zero_or(center, place), precision[place]
+            for i in range(len(distances)):
+                distances[i] += (column[i] - middle) ** 2 * factor
+        self._look_up(0, precision, distances)
 
 
 class Interleaved(Layout):
