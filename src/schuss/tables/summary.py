@@ -1,6 +1,7 @@
 """What a column learns from the training rows: the mean that fills its gaps, its labels, or its indices."""
 
 import dataclasses
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -28,6 +29,7 @@ class Summary:
             is_missing = values.is_null()
             self._total += float((values if counts is None else values * pl.Series(counts)).sum())
         elif len(self._counts) <= MOST_LABELS:
+            vars(self).pop("_keys", None)
             is_missing, labels = values == "", values.alias("label")
             found = labels.value_counts() if counts is None else labels.to_frame().with_columns(count=counts)
             found = pl.concat([self._counts, found.cast({"count": pl.Int64})])
@@ -54,7 +56,11 @@ class Summary:
     @property
     def width(self) -> int:
         """How many categories there are, once spellings are merged."""
-        return notation.label_keys(self._counts["label"]).n_unique()
+        return self._keys.n_unique()
+
+    @cached_property
+    def _keys(self) -> pl.Series:
+        return notation.label_keys(self._counts["label"])
 
     @property
     def are_sentences(self) -> bool:
@@ -87,7 +93,7 @@ class Summary:
             )
         counts, merged = self._counts, list[str]()
         if merges:
-            counts = counts.with_columns(key=notation.label_keys(counts["label"]))
+            counts = counts.with_columns(key=self._keys)
         if merges and counts["label"].str.contains(r"[^\x00-\x7f]").any():  # normalising is slow
             counts = counts.with_columns(pl.col("label").str.normalize("NFC"))
         if merges and counts["key"].n_unique() < len(counts):

@@ -44,6 +44,8 @@ class Block:
     """The position of its first row among the rows in main memory."""
     centres_freely = False
     """Whether subtracting a centre adds nothing to the cost of a pass."""
+    remembers = True
+    """Whether it keeps vectors, such as its scores, that a pass could make again."""
     draw: tuple[Any, list[Array]] = None, []
     """The latest sample of its rows, with that sample's weights, which a dual point needs again."""
 
@@ -121,6 +123,8 @@ class Block:
 
     def scores(self, predictor: Predictor, slot: str = "latest") -> Array:
         """The table of scores, with the offset. Each ``slot`` keeps one, to spare a pass."""
+        if not self.remembers:
+            return self.with_offset(self.product(predictor))
         known = self._known_scores(predictor)
         self._scores[slot] = predictor, self.with_offset(self.product(predictor)) if known is None else known
         return self._scores[slot][1]

@@ -11,7 +11,7 @@ from schuss.jit import LANES
 from schuss.linear.data import kernels
 from schuss.linear.data.batch import Batch
 from schuss.linear.data.block import Block, Predictor
-from schuss.linear.data.codes import Coding
+from schuss.linear.data.codes import CodedMatrix, Coding
 from schuss.linear.data.layouts import (
     Coded,
     ColumnMajor,
@@ -65,9 +65,7 @@ def compiled_block(batch: Batch, rows: slice = slice(None)) -> "CompiledBlock":
         run.data = X.data[stored]
         block = SparseBlock(Batch(run, *vectors), Compressed(run.indptr, run.indices, run.data))
     else:
-        starts = np.array([each.start for each in X.coding.spans], np.intp)
-        coded = Coded(X.numeric.T, X.places, X.codes.T, starts, first)
-        block = CodedBlock(Batch(X[rows], *vectors), coded, X.coding)
+        block = CodedBlock(Batch(X[rows], *vectors), first, X)
     block.first = first
     return block
 
@@ -115,12 +113,13 @@ class CompiledBlock(Block):
     def sweep(self, loss: Loss, predictor: Predictor) -> Array:
         shape, kept = predictor.parameters.shape, self._scores.pop("latest", (None, None))[1]
         if kept is None or len(kept) != shape[0] or any(kept is each for _, each in self._scores.values()):
-            kept = _table(shape[0], self.n_rows)
+            kept = _table(shape[0], self.n_rows) if self.remembers else None
         layout, stored = self._for_sweep(predictor)
         tiles = tuple(_table(shape[0], layout.tile_rows()) for _ in range(2))
         gradient = np.zeros(stored.parameters.shape)
         sums = kernels.sweep(layout, self.batch[1:4], loss, stored, kept, tiles, gradient)
-        self._scores["latest"] = predictor, kept
+        if kept is not None:
+            self._scores["latest"] = predictor, kept
         return np.append(self._complete(gradient, layout, predictor.center), sums)
 
     def _moments_about(self, shift: Any, weight: Any) -> Moments:
@@ -286,6 +285,21 @@ class SparseBlock(CompiledBlock):
 
 
 class CodedBlock(SparseBlock):
+    def __init__(self, batch: Batch, first: int, X: CodedMatrix) -> None:
+        """``batch`` has the rows of X from ``first`` on."""
+        starts = np.array([each.start for each in X.coding.spans], np.intp)
+        super().__init__(batch, Coded(X.numeric.T, X.places, X.codes.T, starts, first), X.coding)
+        # A few codes take less memory than their scores, and hardly longer to read.
+        self.remembers = bool(len(X.places)) or not X.coding.has_few_codes
+
+    def host_rows(self, rows: Array) -> Array:
+        X, found = self.X[rows], np.zeros((len(rows), self._coding.width))
+        found[:, X.places], found[np.arange(len(rows))[:, None], X.codes + self.layout.starts] = (
+            X.numeric,
+            1.0,
+        )
+        return self._coding.collect(found)
+
     @cached_property
     def _gapless(self) -> Array:
         gapless = np.zeros(self.n_columns, bool)

@@ -5,12 +5,18 @@ from typing import Any
 import numpy as np
 
 from schuss.elementwise import where
-from schuss.jit import kernel, prefetch, unsigned
+from schuss.jit import inline, kernel, prefetch, unsigned
 from schuss.linear.data.block import Predictor
 from schuss.linear.data.layouts import Coded, SparseLayout, weight_at, zero_or
 from schuss.losses import Loss
 
 Array = np.ndarray
+
+
+@inline
+def _keep(table: Any, k: int, row: int, score: float) -> None:
+    if table is not None:
+        table[k, row] = score
 
 
 @kernel
@@ -19,7 +25,7 @@ def sweep(
     vectors: tuple[Array, Any, Any],
     loss: Loss,
     predictor: Predictor,
-    kept: Array,
+    kept: Any,
     tiles: tuple[Array, Array],
     sums: Array,
 ) -> tuple[float, float, float, float]:
@@ -45,7 +51,7 @@ def sweep(
             total = 0.0
             for i in range(count):
                 row = unsigned(start + i)
-                kept[k, row] = scores[k, i]
+                _keep(kept, k, row, scores[k, i])
                 slopes[k, i] *= weight_at(weight, row)
                 total += slopes[k, i]
             sums[k, -1] += total

@@ -127,10 +127,12 @@ class Sample(NamedTuple):
     def weights(self, block: Block, pairs: Sequence[tuple[int, int]] = ()) -> Iterator[Array]:
         """A vector for each score or each of these pairs, which is zero for the rows that were not drawn."""
         if not self.joint:
-            if block.draw[0] is not self:
-                curvatures = unstack(self.curvature.table(block))
-                block.draw = self, [self._drawn(block, each, self.share) for each in curvatures]
-            return iter(block.draw[1])
+            if block.draw[0] is self:
+                return iter(block.draw[1])
+            drawn = [self._drawn(block, each, self.share) for each in unstack(self.curvature.table(block))]
+            if block.remembers or self.share < 1:
+                block.draw = self, drawn
+            return iter(drawn)
         chances = self.curvature.chances(block)
         shares = self.share * _needs(block, chances) if self.share < 1 else np.ones((chances.shape[0],) * 2)
         return (
