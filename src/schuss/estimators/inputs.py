@@ -235,7 +235,7 @@ def group_codes(labels: Any) -> tuple[np.ndarray, int]:
         labels = labels if isinstance(labels, pl.Series) else pl.Series(_column(labels), nan_to_null=True)
         codes = labels.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
     else:
-        codes = labels.factorize()[0]
+        codes = labels.array.codes if hasattr(labels, "cat") else labels.factorize()[0]
     if codes.min(initial=0) < 0:
         raise ValueError("clusters has missing values. Give those rows a cluster, or drop them")
     return codes.astype(np.float64), int(codes.max(initial=0)) + 1

@@ -5,6 +5,7 @@ Whatever is done to a text, such as parsing it, is then done once however often 
 
 import decimal
 import numbers
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,13 @@ def read(frame: Any, positions: Any) -> list[Cells]:
             _from_polars(frame[:, j]) if isinstance(frame, pl.DataFrame) else _from_pandas(frame.iloc[:, j])
         )
 
-    return list(in_order(column, positions, thread_count(None) if len(frame) > _WORTH_THREADS else 1))
+    return side_by_side(column, len(frame), positions)
+
+
+def side_by_side[Outcome](function: Callable[..., Outcome], rows: int, *columns: Any) -> list[Outcome]:
+    """`map`, on several threads for the columns of a long frame."""
+    threads = thread_count(None) if rows > _WORTH_THREADS else 1
+    return list(in_order(lambda each: function(*each), list(zip(*columns, strict=True)), threads))
 
 
 def _coded(kind: str, labels: Any, codes: np.ndarray) -> Cells:

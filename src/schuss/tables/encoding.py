@@ -116,17 +116,23 @@ class Encoding:
     def _coded(self, values: Sequence[pl.Series], codes: Sequence[Any], rows: int) -> Any:
         """As category codes, or as CSR if some row has a level with no feature."""
         measures = [j for j, column in enumerate(self.columns) if isinstance(column, Measure)]
-        entries = {j: column.entries(values[j]) for j, column in enumerate(self.columns)}
-        numeric = np.empty((rows, len(measures)), order="F")
-        for k, j in enumerate(measures):
-            numeric[:, k] = _by_row(entries.pop(j)[1], codes[j])
-        spans, categories = list(itertools.starmap(range, itertools.pairwise(self.starts))), []
-        for j, (positions, _) in entries.items():
+        spans = list(itertools.starmap(range, itertools.pairwise(self.starts)))
+        numeric, categories, known = np.empty((rows, len(measures)), order="F"), {}, {}
+
+        def fill(j: int) -> None:
+            positions, entries = self.columns[j].entries(values[j])
+            if isinstance(self.columns[j], Measure):
+                numeric[:, bisect.bisect_left(measures, j)] = _by_row(entries, codes[j])
+                return
             levels = (np.arange(len(spans[j])), positions) if codes[j] is None else (positions, codes[j])
-            categories.append(Levels(spans[j], *levels))
-        X = CodedMatrix.of(numeric, np.array(self.starts, np.int32)[measures], categories)
-        known = {j: _by_row(is_known, codes[j]) for j, (_, is_known) in entries.items() if not is_known.all()}
-        if all(each.all() for each in known.values()):
+            categories[j] = Levels(spans[j], *levels)
+            if not entries.all() and not (is_known := _by_row(entries, codes[j])).all():
+                known[j] = is_known
+
+        self._each_column(fill, rows * len(spans))
+        places = np.array(self.starts, np.int32)[measures]
+        X = CodedMatrix.of(numeric, places, [categories[j] for j in sorted(categories)])
+        if not known:
             return X
         expanded = X.tocsr()
         for j, is_known in known.items():

@@ -5,6 +5,7 @@ small `Profile` of each column, so a frame may come in parts.
 """
 
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -71,7 +72,9 @@ def encode_first(frame: Any, streams: bool = False) -> tuple[Encoding, Any, list
     """The encoding that a frame teaches, its features, and a line for each thing that the user must know."""
     names, columns = cells.names_of(frame), cells.read(frame, range(frame.shape[1]))
     encoding, notes = learn(
-        names, [list(map(Profile.of, columns, names))], streams and len(frame) < _ENOUGH_TO_JUDGE
+        names,
+        [cells.side_by_side(Profile.of, len(frame), columns, names)],
+        streams and len(frame) < _ENOUGH_TO_JUDGE,
     )
     by_name = dict(zip(names, columns, strict=True))
     X, _ = _encode(encoding, [by_name[each.name] for each in encoding.columns], len(frame))
@@ -83,22 +86,25 @@ def learn(
 ) -> tuple[Encoding, list[str]]:
     if len(set(names)) < len(names):
         raise ValueError(f"X has two columns named {next(name for name in names if names.count(name) > 1)!r}")
-    by_column, problems = list(zip(*parts, strict=True)), Problems()
+    by_column = list(zip(*parts, strict=True))
     are_numbers = all(each.kind in (cells.NUMBER, cells.BOOLEAN) for part in parts for each in part)
     columns, notes = [], list[str]()
-    for name, profiles in zip(names, by_column, strict=True):
-        column, reasons = _learn_column(name, profiles, keeps_all or are_numbers, problems)
+    rows, found = sum(part[0].counts.sum() for part in parts if part), [Problems() for _ in names]
+    learn_one = functools.partial(_learn_column, keeps_all or are_numbers)
+    for name, (column, reasons) in zip(
+        names, cells.side_by_side(learn_one, rows, names, by_column, found), strict=True
+    ):
         columns += [column] * (column is not None)
         if line := re.sub(r" \(--[^)]*\)", "", "; ".join(reasons)):
             notes.append(f"{name}: {line}" if column else f"Left out {name!r}: {line}")
-    _check(problems, knows_rows=False)
+    _check(Problems.of_columns(found), knows_rows=False)
     if not columns:
         raise ValueError(f"X has no column to fit. {'. '.join(notes)}")
     return Encoding(tuple(filter(None, columns))), notes
 
 
 def _learn_column(
-    name: str, profiles: Sequence[Profile], insists: bool, problems: Problems
+    insists: bool, name: str, profiles: Sequence[Profile], problems: Problems
 ) -> tuple[Column | None, list[str]]:
     if strange := [each.kind for each in profiles if each.kind not in cells.KINDS]:
         return None, [f"{strange[0]}, which is neither numbers nor text"]
@@ -219,12 +225,12 @@ def _encode(
         for column, each in zip(encoding.columns, columns, strict=True)
     ]
     pairs = list(zip(encoding.columns, columns, strict=True))
-    values = [
-        exact
-        if isinstance(column, Category) and (exact := column.exact_positions(each.values)) is not None
-        else _clean(column, each, problems, reading)
-        for column, each in pairs
-    ]
+
+    def clean(column: Column, each: Cells) -> pl.Series:
+        exact = column.exact_positions(each.values) if isinstance(column, Category) else None
+        return _clean(column, each, problems, reading) if exact is None else exact
+
+    values = cells.side_by_side(clean, rows, encoding.columns, columns)
     if problems:  # read every row, so that the message names the right ones
         problems = Problems()
         for column, each in pairs:

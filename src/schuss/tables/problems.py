@@ -50,6 +50,13 @@ class Problems:
         self._line_flags: dict[str, None] = {}
         self._cells: dict[tuple[str, str], dict[str, tuple[Cell, str | None]]] = {}
 
+    @classmethod
+    def of_columns(cls, columns: Sequence["Problems"]) -> "Problems":
+        """Those of the cells, which were gathered for each column apart."""
+        whole = cls()
+        whole._cells = {key: found for each in columns for key, found in each._cells.items()}
+        return whole
+
     def __bool__(self) -> bool:
         return bool(self._files or self._lines or self._cells)
 

@@ -106,7 +106,7 @@ class Summary:
                 merged.append(
                     f"{len(others):,} other spelling(s) merged, such as {label[:60]!r} as {usual[:60]!r}"
                 )
-        labels = counts["label"].sort()
+        labels = counts["label"].gather(counts["label"].arg_sort())  # several times quicker than sort
         gaps = f", one of them for {self._missing:,} missing" * bool(self._missing)
         notes = [f"{len(labels):,} categories{gaps}", *merged]
         lettered = labels.filter(labels.str.contains(r"\p{L}"))

@@ -29,6 +29,8 @@ _DENSE_ENOUGH_FOR_BLAS = 1 / 8
 """Above this share of stored values, BLAS on filled-in rows makes a Gram matrix sooner than a kernel."""
 WORTH_BLAS, _TILE_COLUMNS = 12, 512
 """From this many scores, a matrix product repays the copy of a centred tile, which is at most this wide."""
+_NARROW = 6
+"""Columns. If they are contiguous, products of all their pairs take less time than choosing rows does."""
 _CANCELLING = 1e-6
 """A variance below this share of the squared mean has lost six digits, and is taken again about a row."""
 
@@ -206,6 +208,15 @@ class DenseBlock(CompiledBlock):
     def _complete(self, sums: Array, layout: Any, center: Any) -> Array:
         return self.transposed_product(layout.table, center) if isinstance(layout, Tabulated) else sums
 
+    def gram(self, weight: Array, center: Any, columns: Any = None, basis: Any = None) -> Array:
+        is_narrow = isinstance(self.layout, ColumnMajor) and self.n_columns <= _NARROW
+        if not is_narrow or columns is not None or basis is not None:
+            return super().gram(weight, center, columns, basis)
+        half = np.zeros((self.n_columns + 1,) * 2)
+        kernels.add_gram(self.layout, self._stored_center(center), weight, half)
+        half[-1, -1] = weight.sum() / 2
+        return half + half.T
+
     def moments(self, weight: Any) -> Moments:
         return self._moments_about(self.X[self.heaviest(weight)].astype(np.float64), weight)
 
@@ -306,6 +317,14 @@ class CodedBlock(SparseBlock):
         gapless[self.X.places] = True
         return gapless
 
+    def indicator_product(self, vector: Array) -> Array:
+        """The indicators' weighted Gram matrix, not centred, times a vector."""
+        sums, tile = np.zeros((1, self._coding.width)), np.empty(self.layout.tile_rows())
+        kernels.indicator_product(
+            self.layout, self.weight, self._coding.spread(vector), tile, self.n_rows, sums[0]
+        )
+        return self._coding.collect(sums)[0]
+
     def tallies(self, table: Array) -> Array:
         """For each row of a table, its sums by level and by cell."""
         sums = np.zeros((len(table), self._coding.width))
@@ -317,6 +336,10 @@ class CodedBlock(SparseBlock):
         if plain and self._coding.has_few_codes and (columns is None or 2 * len(columns) > self.n_columns):
             whole = self._tabulated(weight, center)
             return whole if columns is None else whole[np.ix_(*[np.append(columns, -1)] * 2)]
+        if columns is not None and np.array_equal(columns, self.X.places):
+            layout = ColumnMajor(self.layout.numeric, self.layout.first, self.layout.first + self.n_rows)
+            numeric = DenseBlock(self.batch._replace(X=self.X.numeric), layout)
+            return numeric.gram(weight, None if center is None else center[columns], None, basis)
         return super().gram(weight, center, columns, basis)
 
     def _gram(self, rows: Array, weight: Array, center: Any, basis: Any) -> Array:

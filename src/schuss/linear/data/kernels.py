@@ -7,7 +7,7 @@ import numpy as np
 from schuss.elementwise import where
 from schuss.jit import inline, kernel, prefetch, unsigned
 from schuss.linear.data.block import Predictor
-from schuss.linear.data.layouts import Coded, SparseLayout, weight_at, zero_or
+from schuss.linear.data.layouts import Coded, ColumnMajor, SparseLayout, weight_at, zero_or
 from schuss.losses import Loss
 
 Array = np.ndarray
@@ -167,3 +167,22 @@ def add_contingency(
             line = half[across[0][across[1][k, b]]]
             for a in range(len(part)):
                 line[unsigned(down[0][a])] += part[a, b]
+
+
+@kernel
+def add_gram(layout: ColumnMajor, center: Array, weight: Array, half: Array) -> None:
+    layout.add_gram(center, weight, half)
+
+
+@kernel
+def indicator_product(
+    layout: Coded, weight: Any, vector: Array, tile: Array, n_rows: int, sums: Array
+) -> None:
+    for start in range(0, n_rows, len(tile)):
+        scores = tile[: min(len(tile), n_rows - start)]
+        for i in range(len(scores)):
+            scores[i] = 0.0
+        layout.look_up(start, vector, scores)
+        for i in range(len(scores)):
+            scores[i] *= weight_at(weight, unsigned(start + i))
+        layout.tally(start, len(scores), scores, sums)

@@ -13,14 +13,16 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import LinearOperator, cg
 
-from schuss.linear.data import Batch, Block, CodedMatrix, Predictor, Rows
+from schuss.jit import kernel, unsigned
+from schuss.linear.data import Batch, Block, CodedMatrix, InMemory, Predictor, Rows
 from schuss.linear.data.batch import take
 from schuss.linear.data.device import to_device, to_host
+from schuss.linear.data.layouts import weight_at
 from schuss.linear.data.rows import block_of
 from schuss.linear.data.statistics import Sums
+from schuss.linear.inference.links import Edges, product, spanning_edges
 from schuss.linear.preconditioners.base import largest_matrix
 from schuss.linear.preconditioners.elimination import Factor
 from schuss.linear.problem import Problem
@@ -45,105 +47,126 @@ def absorb(
     ``informed`` are the problem's rows, weighted by their curvatures.
     """
     center, spans = problem.rows.columns.mean[columns], sorted(spans, key=len, reverse=True)
-    own, links, crossed = informed.total(_normal_equations, spans, columns, center)
+    merges, threads = not isinstance(informed, InMemory), thread_count(problem.rows.n_jobs)
+    sums, *pairs = informed.total(_normal_equations, spans, columns, center, merges)
+    if merges:
+        pairs = [[Edges(*(each := matrix.tocoo()).coords, each.data)] for matrix in pairs]
+    own, sides, edges = sums[-1] + (sums[-1] == 0), sums[:-1], [each for pair in pairs for each in pair]
     jobs: list[Callable[[], Any]] = [
-        lambda: _solve(own + (own == 0), links, crossed, len(spans[0]), largest_matrix(problem)),
-        lambda: _rank(own == 0, links, spans),
+        functools.partial(_solve, own, edges, each, len(spans[0])) for each in sides
     ]
-    effects, rank = in_order(operator.call, jobs, thread_count(problem.rows.n_jobs))
+    *effects, rank = in_order(operator.call, [*jobs, lambda: _rank(sums[-1] > 0, pairs, spans)], threads)
+    if any(each is None for each in effects):
+        effects = _solve_by_elimination(own, edges, sides, largest_matrix(problem))
     return problem.rows.map(functools.partial(_residuals, predictor, spans, columns, center, effects)), rank
 
 
-def _rank(is_empty: Array, links: Any, spans: Sequence[range]) -> int:
+def _rank(is_used: Array, pairs: Sequence[list[Edges]], spans: Sequence[range]) -> int:
     """Two categories lose a dimension for each set of levels that rows link. More may lose a few besides."""
-    rank, ends = np.count_nonzero(~is_empty), np.cumsum([0, *map(len, spans)])
-    for later in range(1, len(spans)):
-        pairs = (
-            np.r_[ends[earlier] : ends[earlier + 1], ends[later] : ends[later + 1]]
-            for earlier in range(later)
-        )
-        graphs = (
-            (links if len(spans) == 2 else links[pair][:, pair], np.count_nonzero(is_empty[pair]))
-            for pair in pairs
-        )
-        rank -= max(connected_components(graph, directed=False)[0] - empty for graph, empty in graphs)
-    return int(rank)
+    used = [np.count_nonzero(each) for each in np.split(is_used, np.cumsum([*map(len, spans)])[:-1])]
+    lost = [0] * len(spans)
+    for (earlier, later), edges in zip(itertools.combinations(range(len(spans)), 2), pairs, strict=True):
+        lost[later] = max(lost[later], used[earlier] + used[later] - spanning_edges(edges, len(is_used)))
+    return int(sum(used) - sum(lost))
 
 
 def _split(X: Any, spans: Sequence[range], columns: Array, center: Array) -> tuple[list[Array], Array]:
     """Each row's level in each category, counted through all of them, and a table of the other columns."""
-    starts = list(itertools.accumulate(map(len, spans), initial=0))
     if isinstance(X, CodedMatrix):
-        found = [(X.levels(span), 0) for span in spans]
+        levels = list(map(X.levels, spans))
     else:
         X = X if sparse.issparse(X) else to_host(X)
         parts = [sparse.csr_array(X[:, span.start : span.stop] != 0) for span in spans]
         if any((np.diff(part.indptr) != 1).any() for part in parts):
             raise ValueError("Some indicator columns look like one category, but are not. Pass a data frame")
-        found = [(part.indices, 0) for part in parts]
+        levels = [part.indices for part in parts]
+    starts = itertools.accumulate(map(len, spans), initial=0)
     codes = [
-        np.add(each, start - first, dtype=np.intp)
-        for (each, first), start in zip(found, starts, strict=False)
+        np.add(each, start, dtype=np.int32, casting="unsafe")
+        for each, start in zip(levels, starts, strict=False)
     ]
     others = take(X, columns, 1)
     others = others if isinstance(others, np.ndarray) else others.toarray()
     return codes, np.subtract(others.T, center[:, None], order="C")
 
 
-def _normal_equations(block: Block, spans: Sequence[range], columns: Array, center: Array) -> Sums:
-    """The Hessian's diagonal, its part above that, and its links to the other columns."""
+def _normal_equations(
+    block: Block, spans: Sequence[range], columns: Array, center: Array, merges: bool
+) -> Sums:
+    """The Hessian's links from the other columns to the levels, over its diagonal; then each pair's edges.
+
+    If it ``merges`` those, they come as matrices, whose sums do not grow with rows that repeat a link.
+    """
     (codes, others), size = _split(block.X, spans, columns, center), sum(map(len, spans))
-    weight = to_host(block.weighted(block.xp.ones_like(block.target)))
-    own, crossed = np.zeros(size), np.zeros((size, len(columns)))
-    others = others if block.weight is None else others * weight
+    weight, sums = None if block.weight is None else to_host(block.weight), np.zeros((len(columns) + 1, size))
     for each in codes:
-        own += np.bincount(each, weight, size)
-        for total, column in zip(crossed.T, others, strict=True):
-            total += np.bincount(each, column, size)
-    links = [sparse.csr_array((weight, pair), (size, size)) for pair in itertools.combinations(codes, 2)]
-    return Sums((own, functools.reduce(operator.add, links or [sparse.csr_array((size, size))]), crossed))
+        _tally(each, weight, others, sums)
+    edges = (Edges(*pair, weight) for pair in itertools.combinations(codes, 2))
+    return Sums((sums, *(each.matrix(size) if merges else [each] for each in edges)))
 
 
-def _solve(own: Array, upper: Any, sides: Array, first: int, largest: int) -> Array:
-    """Solves ``(diag(own) + upper + upper.T) @ x = side`` for each side, scaled to a diagonal of ones.
+@kernel
+def _tally(codes: Array, weight: Any, others: Array, sums: Array) -> None:
+    for i in range(len(codes)):
+        level, share = unsigned(codes[i]), weight_at(weight, i)
+        for k in range(len(others)):
+            sums[k, level] += share * others[k, i]
+        sums[len(others), level] += share
+
+
+def _solve(own: Array, edges: list[Edges], side: Array, first: int) -> Array | None:
+    """Solves ``(diag(own) + edges + edges.T) @ x = side``, scaled to a diagonal of ones, if that is quick.
 
     The ``first`` levels are one category's, so their block is diagonal. Conjugate gradients on its Schur
     complement take half as many steps as on the whole.
     """
-    scale, x = own[:, None] ** -0.5, np.zeros(sides.shape)
+    scale, x = own[first:] ** -0.5, np.zeros(len(own))
 
-    def complement(flat: Array) -> Array:
-        x[first:] = flat.reshape(-1, sides.shape[1]) * scale[first:]
-        above = upper @ x
-        x[:first] = above[:first] / -own[:first, None]
-        return flat + (((upper.T @ x)[first:] + above[first:]) * scale[first:]).ravel()
+    def complement(scaled: Array) -> Array:
+        x[first:] = scaled * scale
+        above = product(edges, x)
+        x[:first] = above[:first] / -own[:first]
+        return scaled + (product(edges, x, transposed=True)[first:] + above[first:]) * scale
 
-    # One run serves all the sides, once they are of one length.
-    lengths = np.linalg.norm(sides * scale, axis=0) + 1e-300
-    x[:first] = sides[:first] / own[:first, None]
-    reduced = ((sides - upper.T @ x)[first:] * scale[first:] / lengths).ravel()
-    matrix = LinearOperator((reduced.size,) * 2, complement, dtype=float)
-    found, unfinished = cg(matrix, reduced, rtol=0.0, atol=_RESIDUAL, maxiter=_WELL_LINKED)
-    if not unfinished:
-        x[first:] = found.reshape(-1, len(lengths)) * lengths * scale[first:]
-        x[:first] = (sides - upper @ x)[:first] / own[:first, None]
-        return x
+    x[:first] = side[:first] / own[:first]
+    reduced = (side - product(edges, x, transposed=True))[first:] * scale
+    matrix = LinearOperator((len(scale),) * 2, complement, dtype=float)
+    least = _RESIDUAL * np.sqrt(side / own @ side)
+    found, unfinished = cg(matrix, reduced, rtol=0.0, atol=least, maxiter=_WELL_LINKED)
+    x[first:] = found * scale
+    x[:first] = (side - product(edges, x))[:first] / own[:first]
+    return None if unfinished else x
 
-    whole = ((upper + upper.T) * scale * scale.T + sparse.eye_array(len(sides))).tocsr()
-    shifted = Factor(whole + _SHIFT * sparse.eye_array(len(sides)), _FACTORING_TIME, largest)
+
+def _solve_by_elimination(own: Array, edges: list[Edges], sides: Array, largest: int) -> list[Array]:
+    scale, size = own**-0.5, len(own)
+    upper = sum((each.matrix(size) for each in edges), sparse.csr_array((size, size)))
+    whole = ((upper + upper.T) * scale * scale[:, None] + sparse.eye_array(size)).tocsr()
+    shifted = Factor(whole + _SHIFT * sparse.eye_array(size), _FACTORING_TIME, largest)
     factor = LinearOperator(whole.shape, shifted.solve, dtype=float)
-    runs = [cg(whole, side, rtol=_RESIDUAL, maxiter=_MOST_STEPS, M=factor) for side in (sides * scale).T]
+    runs = [cg(whole, side, rtol=_RESIDUAL, maxiter=_MOST_STEPS, M=factor) for side in sides * scale]
     if any(unfinished for _, unfinished in runs):
         raise ValueError("The large categories are too poorly linked to be partialled out")
-    return np.column_stack([found for found, _ in runs]) * scale
+    return [found * scale for found, _ in runs]
 
 
 def _residuals(
-    predictor: Predictor, spans: Sequence[range], columns: Array, center: Array, effects: Array, batch: Batch
+    predictor: Predictor,
+    spans: Sequence[range],
+    columns: Array,
+    center: Array,
+    effects: list[Array],
+    batch: Batch,
 ) -> Batch:
     codes, residuals = _split(batch.X, spans, columns, center)
-    for each, (column, effect) in itertools.product(codes, zip(residuals, effects.T, strict=True)):
-        column -= effect.take(each)
+    for each, (column, effect) in itertools.product(codes, zip(residuals, effects, strict=True)):
+        _deduct(each, effect, column)
     return batch._replace(
         X=to_device(residuals.T, batch.target), offset=block_of(batch).scores(predictor)[0, :]
     )
+
+
+@kernel
+def _deduct(codes: Array, effect: Array, column: Array) -> None:
+    for i in range(len(column)):
+        column[i] -= effect[unsigned(codes[i])]

@@ -60,8 +60,9 @@ def choose(problem: Problem, terms: Terms, reference: Mapping[str, Any]) -> Cont
         for name, span in categories.items()
     }
     reported = np.ones(terms.count, bool)
-    for dropped in (*absorbed.values(), [level for _, level in references.values()]):
-        reported[dropped] = False
+    for span in absorbed.values():
+        reported[span.start : span.stop] = False
+    reported[[level for _, level in references.values()]] = False
     return Contrasts(np.flatnonzero(reported), references, absorbed, constant)
 
 

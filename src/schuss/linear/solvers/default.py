@@ -10,7 +10,7 @@ from schuss.linear.data import Rows
 from schuss.linear.data.rows import STRIDE
 from schuss.linear.preconditioners.base import pass_time
 from schuss.linear.problem import Problem
-from schuss.linear.solvers import newton, sdca, working_set
+from schuss.linear.solvers import fixed_effects, newton, sdca, working_set
 from schuss.linear.solvers.base import Iterate, Solver, Start, last_iterate, proved_iterate
 from schuss.linear.solvers.continuation import polishing_aim
 from schuss.linear.solvers.loop import Descent
@@ -48,6 +48,8 @@ def default_solver(
         return working_set.WorkingSet(problem, x, tol, tunes_delta)
     if tol and sdca.suits(problem) and (kinked or not start) and not watched:
         return sdca.DualAscent(problem, x, tol)
+    if not (start or watched) and fixed_effects.suits(problem):
+        return Descent(problem, fixed_effects.start(problem), tol, aim)
     if not start and (found := _in_own_precision(problem, x)):
         return Descent(
             problem, found.x, tol, aim, tunes_delta, is_likely_solved=found.promising and not tunes_delta

@@ -251,6 +251,21 @@ class ColumnMajor(Layout):
             sums[j] += total
             squares[j] += square
 
+    def add_gram(self, center: Array, weight: Array, half: Array) -> None:
+        """Each pair of columns is taken once, the intercept's too: the sum is ``half + half.T``."""
+        for start in range(0, len(weight), self.tile_rows()):
+            shares = weight[start : start + self.tile_rows()]
+            for j in range(len(center)):
+                column, mid = self.columns[j, self.first + start :][: len(shares)], center[j]
+                total, square = moments_of(column, mid, shares)
+                half[-1, j] += total
+                half[j, j] += 0.5 * square
+                for k in range(j):
+                    other, its_mid, total = self.columns[k, self.first + start :], center[k], 0.0
+                    for i in range(len(shares)):
+                        total += shares[i] * (column[i] - mid) * (other[i] - its_mid)
+                    half[j, k] += total
+
     def add_occupancy(self, n_rows: int, weight: Any, counts: Array, roots: Array) -> None:
         for j in range(len(counts)):
             column, count, root = self.columns[j, self.first : self.last], 0.0, 0.0

@@ -137,9 +137,9 @@ class Coded(SparseLayout):
             middle, factor = zero_or(center, place), coef[place]
             for i in range(len(scores)):
                 scores[i] += (column[i] - middle) * factor
-        self._look_up(start, coef, scores)
+        self.look_up(start, coef, scores)
 
-    def _look_up(self, start: int, values: Array, totals: Array) -> None:
+    def look_up(self, start: int, values: Array, totals: Array) -> None:
         for k in range(len(self.codes)):
             codes, own = self.codes[k, self.first + start :], values[self.starts[k] :]
             for i in range(len(totals)):
@@ -183,7 +183,7 @@ class Coded(SparseLayout):
             middle, factor = zero_or(center, place), precision[place]
             for i in range(len(distances)):
                 distances[i] += (column[i] - middle) ** 2 * factor
-        self._look_up(0, precision, distances)
+        self.look_up(0, precision, distances)
 
 
 class Interleaved(Layout):
