@@ -133,10 +133,9 @@ class CodedMatrix:
                 is_all = np.array_equal(key[1], self.places)
                 return self.numeric if is_all else self.numeric.T[np.searchsorted(self.places, key[1])].T
             return self.tocsr()[key]
-        numeric, codes = (
-            each[key] if isinstance(key, slice) else each.T.take(key, axis=1).T
-            for each in (self.numeric, self.codes)
-        )
+        numeric, codes = self.numeric[key], self.codes[key]
+        if not isinstance(key, slice):
+            numeric, codes = np.asfortranarray(numeric), np.asfortranarray(codes)
         return CodedMatrix(numeric, self.places, codes, self.coding)
 
     def levels(self, category: range) -> Array:

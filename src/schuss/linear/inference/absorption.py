@@ -32,7 +32,7 @@ Array = np.ndarray
 ERROR = 1e-6
 """What may be left, over its spread, of a column that the categories explain."""
 _RESIDUAL, _SHIFT = 1e-10, 1e-9
-"""Conjugate gradients end at this relative residual. A factor's diagonal is raised by the second share."""
+"""Under an elimination, steps end at this relative residual. Its diagonal is raised by the second."""
 _WELL_LINKED, _MOST_STEPS = 30, 20_000
 """Steps under a diagonal, within which well-linked categories converge; and under an elimination."""
 _FACTORING_TIME = 2e9
@@ -58,7 +58,10 @@ def absorb(
     *effects, rank = in_order(operator.call, [*jobs, lambda: _rank(sums[-1] > 0, pairs, spans)], threads)
     if any(each is None for each in effects):
         effects = _solve_by_elimination(own, edges, sides, largest_matrix(problem))
-    return problem.rows.map(functools.partial(_residuals, predictor, spans, columns, center, effects)), rank
+    partial_out = functools.partial(
+        _residuals, predictor, spans, columns, center, effects, problem.rows.n_jobs
+    )
+    return problem.rows.map(partial_out), rank
 
 
 def _rank(is_used: Array, pairs: Sequence[list[Edges]], spans: Sequence[range]) -> int:
@@ -70,7 +73,7 @@ def _rank(is_used: Array, pairs: Sequence[list[Edges]], spans: Sequence[range]) 
     return int(sum(used) - sum(lost))
 
 
-def _split(X: Any, spans: Sequence[range], columns: Array, center: Array) -> tuple[list[Array], Array]:
+def _split(X: Any, spans: Sequence[range], columns: Array) -> tuple[list[Array], Array]:
     """Each row's level in each category, counted through all of them, and a table of the other columns."""
     if isinstance(X, CodedMatrix):
         levels = list(map(X.levels, spans))
@@ -86,8 +89,7 @@ def _split(X: Any, spans: Sequence[range], columns: Array, center: Array) -> tup
         for each, start in zip(levels, starts, strict=False)
     ]
     others = take(X, columns, 1)
-    others = others if isinstance(others, np.ndarray) else others.toarray()
-    return codes, np.subtract(others.T, center[:, None], order="C")
+    return codes, (others if isinstance(others, np.ndarray) else others.toarray()).T
 
 
 def _normal_equations(
@@ -97,20 +99,20 @@ def _normal_equations(
 
     If it ``merges`` those, they come as matrices, whose sums do not grow with rows that repeat a link.
     """
-    (codes, others), size = _split(block.X, spans, columns, center), sum(map(len, spans))
+    (codes, others), size = _split(block.X, spans, columns), sum(map(len, spans))
     weight, sums = None if block.weight is None else to_host(block.weight), np.zeros((len(columns) + 1, size))
     for each in codes:
-        _tally(each, weight, others, sums)
+        _tally(each, weight, others, center, sums)
     edges = (Edges(*pair, weight) for pair in itertools.combinations(codes, 2))
     return Sums((sums, *(each.matrix(size) if merges else [each] for each in edges)))
 
 
 @kernel
-def _tally(codes: Array, weight: Any, others: Array, sums: Array) -> None:
+def _tally(codes: Array, weight: Any, others: Array, center: Array, sums: Array) -> None:
     for i in range(len(codes)):
         level, share = unsigned(codes[i]), weight_at(weight, i)
         for k in range(len(others)):
-            sums[k, level] += share * others[k, i]
+            sums[k, level] += share * (others[k, i] - center[k])
         sums[len(others), level] += share
 
 
@@ -131,7 +133,8 @@ def _solve(own: Array, edges: list[Edges], side: Array, first: int) -> Array | N
     x[:first] = side[:first] / own[:first]
     reduced = (side - product(edges, x, transposed=True))[first:] * scale
     matrix = LinearOperator((len(scale),) * 2, complement, dtype=float)
-    least = _RESIDUAL * np.sqrt(side / own @ side)
+    least = ERROR / 100 * np.sqrt(side / own @ side)
+    # If the steps end in time, the matrix is so well conditioned that the residual tells of the error.
     found, unfinished = cg(matrix, reduced, rtol=0.0, atol=least, maxiter=_WELL_LINKED)
     x[first:] = found * scale
     x[:first] = (side - product(edges, x))[:first] / own[:first]
@@ -156,14 +159,22 @@ def _residuals(
     columns: Array,
     center: Array,
     effects: list[Array],
+    n_jobs: int | None,
     batch: Batch,
 ) -> Batch:
-    codes, residuals = _split(batch.X, spans, columns, center)
-    for each, (column, effect) in itertools.product(codes, zip(residuals, effects, strict=True)):
-        _deduct(each, effect, column)
-    return batch._replace(
-        X=to_device(residuals.T, batch.target), offset=block_of(batch).scores(predictor)[0, :]
+    codes, others = _split(batch.X, spans, columns)
+    residuals = np.empty(others.shape)
+
+    def fill(k: int) -> None:
+        np.subtract(others[k], center[k], out=residuals[k])
+        for each in codes:
+            _deduct(each, effects[k], residuals[k])
+
+    jobs: list[Callable[[], Any]] = [functools.partial(fill, k) for k in range(len(columns))]
+    scores, *_ = in_order(
+        operator.call, [lambda: block_of(batch).scores(predictor), *jobs], thread_count(n_jobs)
     )
+    return batch._replace(X=to_device(residuals.T, batch.target), offset=scores[0, :])
 
 
 @kernel

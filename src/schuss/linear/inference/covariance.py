@@ -66,7 +66,8 @@ class Covariance:
 
     def __init__(self, problem: Problem, x: Array, columns: Array, kind: str, error: Any = 0.0) -> None:
         self._problem, self._point, self._columns = problem, problem.at(x), columns
-        self._basis = basis = Basis(problem, columns, 1.0, 1.0, error)
+        self._some = None if len(columns) == problem.rows.n_columns else columns
+        self._basis = basis = Basis(problem, self._some, 1.0, 1.0, error)
         self._scores = list(range(problem.outputs > 1, problem.outputs))
         self.rank = basis.vectors.shape[1] * len(self._scores)
         kept = np.append(columns, -1)
@@ -130,11 +131,10 @@ class Covariance:
         """The weighted sum of the rows' outer products in the basis, with a block for each pair of scores."""
         problem, basis = self._problem, self._basis
         weights, size = RowWeights(problem.loss, self._point.predictor, kind), basis.vectors.shape[1]
-        columns = None if len(self._columns) == problem.rows.n_columns else self._columns
         blocks = np.empty((len(scores), size, len(scores), size))
         for k, m in itertools.combinations_with_replacement(range(len(scores)), 2):
             vectors = basis.vectors if basis.independent is None else None
-            total = problem.rows.total(_signed_gram, weights, scores[k], scores[m], columns, vectors)
+            total = problem.rows.total(_signed_gram, weights, scores[k], scores[m], self._some, vectors)
             blocks[k, :, m] = blocks[m, :, k] = (
                 total if vectors is not None else basis.vectors.T @ total @ basis.vectors
             )
@@ -158,15 +158,19 @@ def _cluster_sums(
 ) -> Array:
     """For each score and cluster, its rows' part of the gradient."""
     slopes = to_host(block.weighted(block.each_row(Slopes(loss), block.scores(predictor))[0]))
-    X, groups = take(block.X, columns, 1), to_host(block.group).astype(np.intp)
+    X = block.X if len(columns) == block.n_columns else take(block.X, columns, 1)
+    groups = to_host(block.group).astype(np.intp)
     center = np.zeros(len(columns)) if predictor.center is None else predictor.center[columns]
-    if not sparse.issparse(X):
-        X, center = to_host(X) - center, 0.0 * center
+    X = X.tocsr() if hasattr(X, "tocsr") else to_host(X)
     sums = np.empty((len(scores), count, len(columns) + 1))
     for total, k in zip(sums, scores, strict=True):
-        products = sparse.csc_array((slopes[k], groups, np.arange(len(groups) + 1)), (count, len(groups))) @ X
+        members = sparse.csc_array((slopes[k], groups, np.arange(len(groups) + 1)), (count, len(groups)))
         total[:, -1] = np.bincount(groups, slopes[k], count)
-        total[:, :-1] = (products.toarray() if sparse.issparse(products) else products) - total[
-            :, -1:
-        ] * center
+        if sparse.issparse(X):
+            total[:, :-1] = (members @ X).toarray() - total[:, -1:] * center
+        elif X.flags.c_contiguous:
+            total[:, :-1] = members @ (X - center)
+        else:
+            for j, (column, middle) in enumerate(zip(X.T, center, strict=True)):
+                total[:, j] = members @ (column - middle if middle else column)
     return sums

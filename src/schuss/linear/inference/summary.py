@@ -249,7 +249,8 @@ def _totals(block: Block, loss: Loss, predictor: Predictor, clusters: int) -> Ar
     weight = to_host(block.weighted(block.xp.ones_like(block.target)))
     if loss.likelihood and loss.dispersed:
         slopes = block.each_row(Slopes(loss), scores)[0][0, :]
-        pearson = weight @ to_host(slopes * slopes / loss.information(scores[0, :]))
+        scaled = slopes if loss.quadratic else slopes / loss.information(scores[0, :])
+        pearson = to_host(block.weighted(scaled)) @ to_host(slopes)
     counts = [0, 0] if block.weight is None else [np.count_nonzero(weight % 1), np.count_nonzero(weight != 1)]
     sizes: Any = np.bincount(to_host(block.group).astype(np.intp), weight, clusters) if clusters else []
     return np.concatenate([[pearson], counts, sizes])

@@ -9,8 +9,9 @@ Reference: Hestenes and Stiefel, "Methods of conjugate gradients for solving lin
 """
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
-from schuss.linear.data import InMemory
+from schuss.linear.data import Batch, InMemory
 from schuss.linear.data.compiled import CodedBlock
 from schuss.linear.data.statistics import Sums
 from schuss.linear.preconditioners.base import cholesky_time, pass_time
@@ -24,8 +25,8 @@ _STEPS_TO_JUDGE, _SLOW = 4, 0.7
 
 A rise ends the steps too: rounding may have taken over, and would move them along the null space.
 """
-_ROUNDING = 1e-29
-"""Of the first decrement: what the rounding of the normal equations leaves."""
+_ENOUGH = 1e-27
+"""Of the residuals' squares. Below this decrement the default solver offers its proof, and takes no step."""
 _COLLINEAR = 1e-10
 """Numeric columns with a smaller share of their variance left are left to the default solver."""
 
@@ -39,20 +40,20 @@ def suits(problem: Problem) -> bool:
 
 
 def start(problem: Problem) -> Array:
-    rows, means, units = problem.rows, problem.rows.columns.mean, problem.inverse_scale[:-1]
+    """Sums are left undivided by the weight, and the intercept follows the coefficients."""
+    rows, weight, units = problem.rows, problem.weight, problem.inverse_scale[:-1]
     assert isinstance(rows, InMemory)
-    places, mean = rows.X.places, float(problem.constant()[-1])
-    shares = means.copy()
-    shares[places] = 0.0
-    sums, level = (each / problem.weight for each in rows.total(_border, means[places], mean))
-    crossed, residual = sums[:-1], sums[-1] - level * shares
-    own, spreads = crossed[:, places], np.outer(units[places], units[places])
-    inverse, diagonal = np.linalg.pinv(own * spreads, _COLLINEAR, hermitian=True) * spreads, units**2
+    places, means, constant = rows.X.places, rows.columns.mean, float(problem.constant()[-1])
+    border, unexplained = rows.total(_border, means[places], constant)
+    residual, spreads = border[-1].copy(), np.outer(units[places], units[places])
+    inverse = np.linalg.pinv(border[:-1, places] * spreads, _COLLINEAR, hermitian=True) * spreads
+    diagonal = units**2 / weight
+    border[-1], border[-1, places] = means, 0.0  # the levels' shares of the rows, which centre them
 
     def hessian_times(step: Array) -> Array:
-        change = rows.total(CodedBlock.indicator_product, step) / problem.weight
-        change += step[places] @ crossed - shares * (shares @ step)
-        change[places] = crossed @ step
+        change, along = rows.total(CodedBlock.indicator_product, step), border @ step
+        change += np.append(step[places], -weight * along[-1]) @ border
+        change[places] = along[:-1]
         return change
 
     coef, step, decrements = np.zeros(rows.n_columns), np.zeros(rows.n_columns), list[float]()
@@ -62,22 +63,22 @@ def start(problem: Problem) -> Array:
         decrements.append(float(guess @ residual))
         *earlier, latest = decrements[-1 - _STEPS_TO_JUDGE :]
         is_slow = len(earlier) == _STEPS_TO_JUDGE and latest > _SLOW**_STEPS_TO_JUDGE * earlier[0]
-        if is_slow or not _ROUNDING * decrements[0] < latest <= min(earlier, default=latest):
-            return problem.pack(coef[None], np.array([mean + level - coef @ means]))
+        if is_slow or not _ENOUGH * abs(unexplained) < latest <= min(earlier, default=latest):
+            return problem.pack(coef[None], np.array([constant - coef @ means]))
         step *= latest / decrements[-2:][0]
         step += guess
         change = hessian_times(step)
         length = latest / float(step @ change)
-        coef += length * step
-        residual -= length * change
+        coef, residual = daxpy(step, coef, a=length), daxpy(change, residual, a=-length)
+        unexplained -= length * latest
 
 
-def _border(block: CodedBlock, means: Array, mean: float) -> Sums:
-    """The products of the centred numeric columns and target with all columns; and that target's sum."""
+def _border(block: CodedBlock, means: Array, constant: float) -> Sums:
+    """The products of the centred numeric columns and target with all columns; and that target's square."""
     table = np.empty((len(means) + 1, block.n_rows))
     np.subtract(block.X.numeric.T, means[:, None], out=table[:-1])
-    table[-1] = block.target - (mean if block.offset is None else mean + block.offset)
-    weighted = block.weighted(table)
-    sums = block.X.coding.collect(block.tallies(weighted))
-    sums[:, block.X.places] = weighted @ table[:-1].T
-    return Sums((sums, weighted[-1].sum()))
+    np.subtract(block.target, constant if block.offset is None else constant + block.offset, out=table[-1])
+    sums = block.X.coding.collect(block.tallies(block.weighted(table)))
+    gram = block.like(Batch(table.T, block.target)).gram(block.weighted(np.ones(block.n_rows)), None)
+    sums[:, block.X.places] = gram[:-1, :-2]
+    return Sums((sums, gram[-2, -2]))

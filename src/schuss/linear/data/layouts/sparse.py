@@ -140,10 +140,16 @@ class Coded(SparseLayout):
         self.look_up(start, coef, scores)
 
     def look_up(self, start: int, values: Array, totals: Array) -> None:
-        for k in range(len(self.codes)):
-            codes, own = self.codes[k, self.first + start :], values[self.starts[k] :]
+        """Adds each row's values at its codes, two at a time."""
+        for k in range(0, len(self.codes) - 1, 2):
+            one, other = self.codes[k, self.first + start :], self.codes[k + 1, self.first + start :]
+            its, others = values[self.starts[k] :], values[self.starts[k + 1] :]
             for i in range(len(totals)):
-                totals[i] += own[unsigned(codes[i])]
+                totals[i] += its[unsigned(one[i])] + others[unsigned(other[i])]
+        if len(self.codes) % 2:
+            last, its = self.codes[-1, self.first + start :], values[self.starts[-1] :]
+            for i in range(len(totals)):
+                totals[i] += its[unsigned(last[i])]
 
     def accumulate(self, start: int, center: Any, slopes: Array, gradient: Array) -> None:
         for k in range(len(self.numeric)):
