@@ -1,6 +1,7 @@
 """The compiler layer, and that its cache and threads can be trusted."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -166,3 +167,20 @@ child.join(100)
 sys.exit(child.exitcode != 0)
 """
     assert "".join(output(start(code)).split()) == "-1.0" * 2  # the two lines may be interleaved
+
+
+def test_loops_over_a_loss_use_vector_instructions():
+    from schuss.jit import compiler
+    from schuss.linear.certificate import Slopes
+    from schuss.linear.data import Batch, Predictor
+    from schuss.linear.data.compiled import compiled_block
+    from schuss.losses import Poisson
+
+    class Uncached(Poisson):
+        """Its kernels are compiled afresh, and so can be read."""
+
+    block, before = compiled_block(Batch(np.ones((9, 2)), np.ones(9))), len(compiler._alive)
+    block.sweep(Uncached(), Predictor(None, np.zeros((1, 3))))
+    block.each_row(Slopes(Uncached()), np.zeros((1, 9)))
+    codes = [each.inspect_llvm(each.signatures[0]) for each in compiler._alive[before:]]
+    assert [bool(re.search(r"fdiv [a-z ]*<\d+ x double>", code)) for code in codes] == [True, True]

@@ -16,8 +16,8 @@ import numpy as np
 Array = np.ndarray
 _MOST_CELLS = 256
 """A code then fits in a byte, and the table of two codes in a processor's second-level cache."""
-_FEW_CODES = 8
-"""Up to this many, a Gram matrix is made soonest from a contingency table for each pair of them."""
+_FEW_CODES, _FEW_LEVELS = 8, 1024
+"""Up to so many, a Gram matrix is made soonest from a contingency table for each pair of codes."""
 
 
 class Levels(NamedTuple):
@@ -53,9 +53,9 @@ class Coding:
     def width(self) -> int:
         return self.n_columns + sum(each.shape[1] for each in self.tables)
 
-    @property
-    def has_few_codes(self) -> bool:
-        return len(self.spans) <= _FEW_CODES
+    @cached_property
+    def is_small(self) -> bool:
+        return len(self.spans) <= _FEW_CODES and all(len(each) <= _FEW_LEVELS for each in self.large)
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
@@ -104,10 +104,11 @@ class CodedMatrix:
         large = [each for each in categories if len(each.positions) > _MOST_CELLS]
         groups, tables = _sharers([each for each in categories if len(each.positions) <= _MOST_CELLS]), []
         kind = np.min_scalar_type(max((len(each.span) for each in large), default=0))
-        codes = np.zeros((len(groups) + len(large), len(numeric)), kind)
+        codes = np.empty((len(groups) + len(large), len(numeric)), kind)
         for code, group in zip(codes, groups, strict=False):
-            for each in group:
-                np.multiply(code, np.uint8(len(each.positions) % _MOST_CELLS), out=code)
+            code[:] = group[0].codes
+            for each in group[1:]:
+                code *= len(each.positions)
                 np.add(code, each.codes, out=code, dtype=kind, casting="unsafe")
             grid = np.meshgrid(*(each.positions + each.span.start for each in group), indexing="ij")
             tables.append(np.array(grid, np.intp).reshape(len(group), -1))

@@ -301,7 +301,7 @@ class CodedBlock(SparseBlock):
         starts = np.array([each.start for each in X.coding.spans], np.intp)
         super().__init__(batch, Coded(X.numeric.T, X.places, X.codes.T, starts, first), X.coding)
         # A few codes take less memory than their scores, and hardly longer to read.
-        self.remembers = bool(len(X.places)) or not X.coding.has_few_codes
+        self.remembers = bool(len(X.places)) or not X.coding.is_small
 
     def host_rows(self, rows: Array) -> Array:
         X, found = self.X[rows], np.zeros((len(rows), self._coding.width))
@@ -333,7 +333,7 @@ class CodedBlock(SparseBlock):
 
     def gram(self, weight: Array, center: Any, columns: Any = None, basis: Any = None) -> Array:
         plain = basis is None and (center is None or not center[~self._gapless].any())
-        if plain and self._coding.has_few_codes and (columns is None or 2 * len(columns) > self.n_columns):
+        if plain and self._coding.is_small and (columns is None or 2 * len(columns) > self.n_columns):
             whole = self._tabulated(weight, center)
             return whole if columns is None else whole[np.ix_(*[np.append(columns, -1)] * 2)]
         if columns is not None and np.array_equal(columns, self.X.places):
@@ -358,14 +358,14 @@ class CodedBlock(SparseBlock):
             weighted[:-1] @ numeric.T / 2,
             numeric @ weight,
         )
-        order = sorted(range(len(coding.spans)), key=lambda k: len(coding.members[k][0]))
-        scratch = np.empty((2, max(map(len, coding.spans), default=0) ** 2))
-        for k, m in itertools.combinations_with_replacement(order, 2):
-            span, rows = coding.spans[k], (X.codes[:, k], X.codes[:, m], weight)
+        cells, columns = [*map(len, coding.spans)], [len(each) for each, _ in coding.members]
+        scratch = np.empty((2, max(cells + columns, default=0) ** 2))
+        for k, m in itertools.combinations_with_replacement(np.argsort(columns, kind="stable"), 2):
+            rows = X.codes[:, k], X.codes[:, m], weight
             if k == m:  # the cells stand for their rows
-                cells = np.arange(len(span), dtype=X.codes.dtype)
-                rows = cells, cells, sums[-1, span.start : span.stop] / 2
-            shapes = ((height, len(coding.spans[m])) for height in (len(span), len(coding.members[k][0])))
-            tables = (each[: a * b].reshape(a, b) for each, (a, b) in zip(scratch, shapes, strict=True))
-            kernels.add_contingency(*rows, coding.members[k], coding.members[m], *tables, half)
+                every = np.arange(cells[k], dtype=X.codes.dtype)
+                rows = every, every, sums[-1, coding.spans[k].start :][: cells[k]] / 2
+            table = scratch[0, : cells[k] * cells[m]].reshape(cells[k], -1)
+            part = scratch[1, : columns[k] * cells[m]].reshape(columns[k], -1)
+            kernels.add_contingency(*rows, coding.members[k], coding.members[m], table, part, half)
         return half + half.T

@@ -62,7 +62,7 @@ class SampledHessian(Preconditioner):
         """The share of the rows that an average Gram matrix should get, and got at the last update."""
         self._sampled = min(self.share * self._grams / problem.outputs, 1.0)
         """The share that they would take between them."""
-        if columns is None and rows.targets.coding and rows.targets.coding.has_few_codes:
+        if columns is None and rows.targets.coding and rows.targets.coding.is_small:
             self._row_time = min(self._row_time, _TIME_PER_PAIR * values_read(rows) ** 2 / 2)
             self._wanted = self._taken = 1.0
 
