@@ -30,7 +30,7 @@ class Penalty(Struct):
     l2: Value = 0.0
 
     def value(self, coef: np.ndarray) -> float:
-        return float(np.sum(self.l1 * abs(coef) + 0.5 * self.l2 * coef * coef))
+        return float((self.l1 * abs(coef) + 0.5 * self.l2 * coef * coef).sum())
 
     def conjugate(self, coef: np.ndarray, gradient: np.ndarray) -> Value:
         """The convex conjugate about ``coef``: how far ``value(w) + gradient @ w`` can fall from there.

@@ -9,6 +9,7 @@ import numpy as np
 
 from schuss.jit import LANES
 from schuss.linear.data import kernels
+from schuss.linear.data.arrays import ArrayBlock
 from schuss.linear.data.batch import Batch
 from schuss.linear.data.block import Block, Predictor
 from schuss.linear.data.codes import CodedMatrix, Coding
@@ -155,6 +156,17 @@ class CompiledBlock(Block):
         results = np.empty(self.n_rows)
         kernels.elementwise(formula, first, second, results)
         return results
+
+
+class SmallBlock(ArrayBlock):
+    """Few rows, with a centred copy for BLAS. A loss's many short array operations become one kernel."""
+
+    each_row = CompiledBlock.each_row
+
+    def transposed_product(self, table: Array, center: Any) -> Array:
+        ((_, tile),), sums = self._tiles(center), np.empty((len(table), self.n_columns + 1))
+        sums[:, :-1], sums[:, -1] = table @ tile, table.sum(axis=1)
+        return sums
 
 
 class DenseBlock(CompiledBlock):

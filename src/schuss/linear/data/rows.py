@@ -16,7 +16,7 @@ from schuss.linear.data.arrays import MODEST, SMALL, ArrayBlock
 from schuss.linear.data.batch import Batch, joined
 from schuss.linear.data.block import Block, column_statistics, target_statistics
 from schuss.linear.data.codes import CodedMatrix
-from schuss.linear.data.compiled import WORTH_BLAS, DenseBlock, SingleBlock, compiled_block
+from schuss.linear.data.compiled import WORTH_BLAS, DenseBlock, SingleBlock, SmallBlock, compiled_block
 from schuss.linear.data.statistics import Moments, Sums, TargetStatistics
 from schuss.threads import in_order, thread_count
 
@@ -165,6 +165,13 @@ class InMemory(Rows):
             return None
         rows = copy.copy(self)
         rows.blocks = [SingleBlock(each.batch, each.layout) for each in dense]
+        return rows
+
+    def for_many_steps(self) -> "InMemory":
+        """The same rows, for a job that needs kernels anyway, and reads a small table hundreds of times."""
+        rows, most = copy.copy(self), MODEST if self.n_rows < self.n_columns else SMALL
+        if not self.sparse and self.X.size <= most:
+            rows.blocks = [SmallBlock(self.batch, keeps_copy=True)]
         return rows
 
     def subset(self, rows: np.ndarray) -> "InMemory":

@@ -5,6 +5,7 @@ that is renewed only when the extra steps have cost as much as a new one. The li
 end are the dual point, as in `schuss.linear.solvers.duals`.
 """
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from schuss.elementwise import Value
 from schuss.linear.certificate import Slopes
-from schuss.linear.data import Block, Predictor
+from schuss.linear.data import Block, InMemory, Predictor
 from schuss.linear.paths.surrogates import (
     ColumnSurrogate,
     GramSurrogate,
@@ -88,7 +89,9 @@ class PathNewton:
     def _select(self, columns: Array, start: Known) -> None:
         problem, former, kept = self._problem, self.columns, np.append(columns, -1)
         self.part = part = (
-            problem if len(columns) == problem.rows.n_columns else problem.with_columns(columns)
+            problem
+            if len(columns) == problem.rows.n_columns
+            else for_many_steps(problem.with_columns(columns))
         )
         _, there, here = np.intersect1d(np.append(former, -1), kept, return_indices=True)
         trail, self._trail = self._trail, []
@@ -112,14 +115,16 @@ class PathNewton:
             new.set_curvatures(np.ones(problem.rows.n_rows))
 
     def _scores(self, x: Array) -> Array:
-        return np.concatenate(self.part.rows.total(_scores, Predictor(self.part.center, x[None].copy())))
+        return np.concatenate(self.part.rows.total(_scores, Predictor(self.part.center, x[None])))
 
     def _newton(self, alpha: float, dual: Array) -> bool:
         """Leaves the surrogate at the minimum and fills in its dual point, if it finds them."""
         part, surrogate, trail = self.part, self._surrogate, self._trail
-        penalty, steps = part.scaled(alpha).penalty, list[tuple[Array, Array, Array]]()
-        _, x, latest = trail[-1]
-        best = part.rows.total(_loss, part.loss, latest) / part.weight + penalty.value(x), x, latest
+        penalty, steps = (
+            Penalty(alpha * part.penalty.l1, alpha * part.penalty.l2),
+            list[tuple[Array, Array, Array]](),
+        )
+        latest, best = trail[-1].values, None
         x, scores = _extrapolated(trail, alpha)
         cut_cost = _FAR_OUT * (1.0 + self._leverage / alpha)
         for _ in range(_MOST_STEPS):
@@ -144,6 +149,7 @@ class PathNewton:
                 ]
                 return True
             self._wasted += 1.0
+            best = best or self._trial(penalty, *trail[-1][1:])
             if not value <= best[0] * (1 + self._tol):
                 # The step was too long. Scores are linear, so a shorter one needs no pass over X.
                 self._wasted += surrogate.cost / _OVERSHOOTS
@@ -158,15 +164,23 @@ class PathNewton:
                 x, scores = weights @ ends, weights @ their_scores
         return False
 
+    def _trial(self, penalty: Penalty, x: Array, scores: Array) -> Trial:
+        loss = self.part.rows.total(_loss, self.part.loss, scores) / self.part.weight
+        return loss + penalty.value(x), x, scores
+
     def _shortened(self, penalty: Penalty, best: Trial, x: Array, scores: Array) -> Trial:
         """The first point that beats ``best`` as the way to ``x`` is halved, or else ``best``."""
         for _ in range(_MOST_HALVINGS):
-            x, scores = (best[1] + x) / 2, (best[2] + scores) / 2
-            value = self.part.rows.total(_loss, self.part.loss, scores) / self.part.weight + penalty.value(x)
+            value, x, scores = self._trial(penalty, (best[1] + x) / 2, (best[2] + scores) / 2)
             if value < best[0]:
                 return value, x, scores
         self._wasted = math.inf
         return best
+
+
+def for_many_steps(problem: Problem) -> Problem:
+    assert isinstance(problem.rows, InMemory)
+    return dataclasses.replace(problem, rows=problem.rows.for_many_steps())
 
 
 def _extrapolated(trail: list[Known], alpha: float) -> tuple[Array, Array]:
@@ -175,10 +189,7 @@ def _extrapolated(trail: list[Known], alpha: float) -> tuple[Array, Array]:
     if len(trail) < 2 or not places[-1] <= 2 * (places[-2] - places[-1]):
         return trail[-1].x, trail[-1].values
     weights = [math.prod(other / (other - own) for other in places if other != own) for own in places]
-    x, scores = (
-        sum(weight * each[part] for weight, each in zip(weights, trail, strict=True)) for part in (1, 2)
-    )
-    return np.asarray(x), np.asarray(scores)
+    return np.dot(weights, [each.x for each in trail]), np.dot(weights, [each.values for each in trail])
 
 
 def _extended(part: Problem, known: Array, there: Array, here: Array) -> Array:
@@ -198,7 +209,7 @@ def _products(block: Block, columns: Array, center: Array | None) -> Array:
 
 
 def _scores(block: Block, predictor: Predictor) -> list[Array]:
-    return [block.scores(predictor)[0]]
+    return [block.with_offset(block.product(predictor))[0]]
 
 
 def _curvatures(block: Block, loss: Loss, scores: Array) -> list[Array]:

@@ -13,7 +13,7 @@ from schuss.linear.certificate import BACKWARD_ERROR, ENTRY_ERROR, Certificate, 
 from schuss.linear.data import Block, InMemory, Predictor
 from schuss.linear.problem import Point, Problem
 from schuss.losses import Loss
-from schuss.penalties import Penalty
+from schuss.penalties import Penalty, shrink
 
 
 def gaps_on_working_set(
@@ -43,18 +43,22 @@ def gaps_on_working_set(
         shares = np.minimum(rises, falls) / (np.array([rises, falls]) + 1e-300)
         heights = heights - (1 - shares.min(axis=0)) * losses
     gradients = problem.rows.total(_gradients, table, shares, problem.center) / problem.weight
-    values, proved = np.empty((2, len(models)))
-    for k, (alpha, x) in enumerate(zip(alphas.tolist(), models, strict=True)):
-        scaled, certificate = part.scaled(alpha), Certificate(tol)
-        values[k] = value = losses[k] + scaled.penalty.value(x)
+    beyond = abs(gradients) > np.outer(alphas, problem.lasso)
+    beyond[:, kept] = False
+    has_missed = (beyond & (problem.scale > 0)).any(axis=1)
+
+    # As a rule the plain gaps suffice, and are found together. The certificate then allows for rounding.
+    penalty, v = Penalty(np.outer(alphas, part.lasso), np.outer(alphas, part.ridge)), gradients[:, kept]
+    v[:, -1] = shrink(v[:, -1], BACKWARD_ERROR * np.sqrt(squares)) * problem.fit_intercept
+    values = losses + np.sum(penalty.l1 * abs(models) + 0.5 * penalty.l2 * models * models, axis=1)
+    bounds = np.maximum(gaps(penalty, models, losses, heights, v), 0.0)
+    proved = np.where(bounds < tol * (values - bounds), bounds / values, math.inf)
+    for k in np.flatnonzero((proved == math.inf) & ~has_missed):
+        x, value, certificate = models[k], values[k], Certificate(tol)
         point = Point(x, value, x, value, losses[k], squares[k], (0.0, 0.0), Predictor(part.center, x[None]))
-        beyond = abs(gradients[k]) > alpha * problem.penalty.l1
-        beyond[kept] = False
-        found = certificate.judge(scaled, point, heights[k], gradients[k, kept], 0.0, backward=False)
-        proved[k] = (
-            certificate.gap(value) if found.suffices and not beyond[problem.scale > 0].any() else math.inf
-        )
-    return values, proved, gradients
+        if certificate.judge(part.scaled(alphas[k]), point, heights[k], v[k], 0.0, backward=False).suffices:
+            proved[k] = certificate.gap(value)
+    return values, np.where(has_missed, math.inf, proved), gradients
 
 
 def gaps_from_sums(
@@ -90,19 +94,17 @@ def gaps_from_sums(
 
 def _tangents(block: Block, loss: Loss, predictor: Predictor, table: np.ndarray, own: bool) -> np.ndarray:
     """Projects ``table`` in place. Sums the loss, T, and the slopes: squared, above zero and below it."""
-    sums = np.empty((len(table), 5))
-    products = block.with_offset(block.product(predictor))
-    for k, slopes in enumerate(block.own(table)[:, None]):
-        scores = products[k : k + 1]
+    products, slopes, sums = block.with_offset(block.product(predictor)), block.own(table), []
+    for scores, given in zip(products[:, None], slopes[:, None], strict=True):
         found, value = block.each_row(Slopes(loss), scores)
         height = value
         if not own:
-            found, height = block.each_row(_Height(loss), scores, slopes)
-        slopes[:] = found
-        weighted = block.weighted(found[0])
-        total, size = weighted.sum(), abs(weighted).sum()
-        sums[k] = value, height, weighted @ found[0], (size + total) / 2, (size - total) / 2
-    return sums
+            found, height = block.each_row(_Height(loss), scores, given)
+        given[:] = found
+        sums.append((value, height))
+    weighted = block.weighted(slopes)
+    total, size = weighted.sum(axis=1), abs(weighted).sum(axis=1)
+    return np.column_stack([sums, np.vecdot(weighted, slopes), (size + total) / 2, (size - total) / 2])
 
 
 def _gradients(block: Block, table: np.ndarray, shares: np.ndarray, center: Any) -> np.ndarray:

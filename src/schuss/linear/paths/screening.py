@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from schuss.linear.data import InMemory
-from schuss.linear.paths.newton import Known, PathNewton
+from schuss.linear.paths.newton import Known, PathNewton, for_many_steps
 from schuss.linear.paths.proofs import gaps_on_working_set
 from schuss.linear.paths.surrogates import prefers_gram
 from schuss.linear.problem import Point, Problem
@@ -38,6 +38,7 @@ def suits(problem: Problem) -> bool:
 def walk(problem: Problem, start: Point, alphas: Array, tol: float) -> Iterator[tuple[Array, float, float]]:
     """Each model, its objective and its proved relative gap. It ends at a model that it cannot find."""
     known = [Known(float(alphas[0]) if len(alphas) else 0.0, start.x, problem.loss_gradient(start))]
+    problem = for_many_steps(problem)
     solver, screen = PathNewton(problem, tol, start.loss), _Screen(problem)
     size = max(
         min(_SPARSE_AT_ONCE if problem.rows.sparse else _AT_ONCE, _MOST_SLOPES // problem.rows.n_rows), 1

@@ -7,6 +7,7 @@ Cholesky factor follows by bordering and by Givens rotations, so a nearby proble
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -98,22 +99,25 @@ class ActiveSet:
         size = len(hessian)
         order, vectors = np.empty(size, np.intp), np.empty((2, size))
         self._factor = _Factor(hessian, np.full(size, np.nan), np.empty((size, size)), order, *vectors)
-        self._size, self._scratch = 0, np.empty((2, size))
+        self._size, self._scratch = 0, tuple(np.empty((2, size)))
+        self._descend: Any = None
 
     def minimise(self, gradient: Array, strength: Array, ridge: Array, x: Array) -> float:
         """Moves ``x``, which only this may change from call to call, and returns the fall.
 
-        ``gradient`` is kept that of the quadratic at ``x``, without the ridge.
+        ``gradient`` is kept that of the quadratic at ``x``, without the ridge. All are contiguous.
         """
         factor = self._factor
-        if (ridge != factor.ridge).any():
+        if np.count_nonzero(ridge != factor.ridge):
             free = np.flatnonzero((x != 0) | (strength == 0))
             face, size = factor.hessian[np.ix_(free, free)], len(free)
             np.fill_diagonal(face, face.diagonal() + ridge[free] + 1e-300)
             if size:
                 factor.upper[:size, :size] = Cholesky(face).upper
             factor.ridge[:], factor.order[:size], self._size = ridge, free, size
-        self._size, fall = _descend(factor, self._size, gradient, strength, x, *self._scratch)
+        arguments = factor, self._size, gradient, strength, x, *self._scratch
+        self._descend = self._descend or _descend.specialise(*arguments)
+        self._size, fall = self._descend(*arguments)
         return fall
 
 
