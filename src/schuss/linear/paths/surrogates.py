@@ -11,7 +11,7 @@ import math
 import numpy as np
 from scipy import sparse
 
-from schuss.jit import Struct, kernel, unsigned
+from schuss.jit import Kernel, Struct, kernel, unsigned
 from schuss.linear.data import Block, InMemory
 from schuss.linear.preconditioners.active_set import ActiveSet, definite
 from schuss.linear.preconditioners.base import cholesky_time, largest_matrix, pass_time, row_time
@@ -115,7 +115,12 @@ class ColumnSurrogate(Surrogate):
         super().__init__(part, x)
         assert isinstance(part.rows, InMemory)
         X = part.rows.X if part.center is None else part.rows.X - part.center
-        self._X = sparse.csc_array(X, dtype=np.float64)
+        X = sparse.csc_array(X, dtype=np.float64)
+        # In order of length, since a processor that misjudges where a short loop ends loses half its time.
+        self._order = np.argsort(np.diff(X.indptr), kind="stable")
+        self._X = X[:, self._order]
+        self._alpha, self._trend = math.nan, tuple[Array, ...]()
+        """Under squared error: the last penalty, and how x and the residual moved as that changed by 1."""
 
     def set_curvatures(self, curvatures: Array) -> None:
         self.curvatures, X = curvatures, self._X
@@ -127,13 +132,14 @@ class ColumnSurrogate(Surrogate):
 
     def set_gradient(self, at: Array, gradient: Array, apart: Array | None) -> None:
         self._at, self._of_intercept = at.copy(), gradient[-1]
-        self._gradient = gradient[:-1] - gradient[-1] * self._columns.means
+        self._gradient = gradient[self._order] - gradient[-1] * self._columns.means
         # The change of scores that the coefficients alone make, in the Hessian's weights.
         self._residual = self._roots * (0.0 if apart is None else apart - (self.x[-1] - at[-1]))
 
     def minimise(self, alpha: float, violation: float) -> bool:
-        columns, x, residual = self._columns, self.x[:-1], self._residual
-        l1, l2, origin = alpha * self._l1[:-1], alpha * self.part.ridge[:-1], self._at[:-1]
+        columns, residual = self._columns, self._residual
+        x, origin, l1, l2 = (each[self._order] for each in (self.x, self._at, self._l1, self.part.ridge))
+        l1, l2 = alpha * l1, alpha * l2
         every, goal = np.arange(len(x)), math.nan
         models, residuals = np.empty((_EXTRAPOLATED, len(x))), np.empty((_EXTRAPOLATED, len(residual)))
 
@@ -149,17 +155,27 @@ class ColumnSurrogate(Surrogate):
             curved = residual @ residual - columns.total * (columns.means @ step) ** 2
             return float(self._gradient @ step + 0.5 * curved + l1 @ abs(x) + 0.5 * (l2 * x) @ x)
 
+        def try_out(guess: Array, its_residual: Array) -> None:
+            if value(guess, its_residual) < value(x, residual):
+                x[:], residual[:] = guess, its_residual
+
+        before, change = (x.copy(), residual.copy()), alpha - self._alpha
+        if self._trend:  # a lasso's path is piecewise linear
+            try_out(x + change * self._trend[0], residual + change * self._trend[1])
         for _ in range(_MOST_ROUNDS):
             worst = sweep(every, 1)
             if math.isnan(goal):
                 goal = violation if self.part.loss.quadratic else max(violation, _ROUGH * min(worst, 1.0))
             if worst <= goal:
                 break
-            sweep(np.flatnonzero(x), _EXTRAPOLATED)
-            weights = anderson_weights(np.diff(models, axis=0) * np.sqrt(columns.curvatures))
-            guess = weights @ models[1:], weights @ residuals[1:]
-            if value(*guess) < value(x, residual):
-                x[:], residual[:] = guess
+            sweep(active := np.flatnonzero(x != 0), _EXTRAPOLATED)
+            trail, guess = models[:, : len(active)], x.copy()
+            weights = anderson_weights(np.diff(trail, axis=0) * np.sqrt(columns.curvatures[active]))
+            guess[active] = weights @ trail[1:]
+            try_out(guess, weights @ residuals[1:])
+        if self.part.loss.quadratic and change < 0:
+            self._trend = (x - before[0]) / change, (residual - before[1]) / change
+        self.x[self._order], self._alpha = x, alpha
         if self.part.fit_intercept:
             self.x[-1] = self._at[-1] - self._of_intercept / columns.total - columns.means @ (x - origin)
         return worst <= violation
@@ -177,8 +193,7 @@ def _weigh(columns: _Columns, values: Array, roots: Array, centres: float) -> No
         columns.curvatures[j] = max(square - mean * total, 1e-12 * square) + 1e-300
 
 
-@kernel
-def _sweeps(
+def _coordinate_descent(
     columns: _Columns,
     chosen: Array,
     gradient: Array,
@@ -191,21 +206,25 @@ def _sweeps(
     x, residual, models, residuals = state
     worst = 0.0
     for number in range(len(models)):
-        for j in chosen:
+        for k in range(len(chosen)):
+            j = unsigned(chosen[k])
             span = range(unsigned(columns.starts[j]), unsigned(columns.starts[j + 1]))
-            slope = gradient[j] + l2[j] * x[j] - columns.total * columns.means[j] * shift
+            slope, curvature = gradient[j] + l2[j] * x[j], columns.curvatures[j] + l2[j]
             for at in span:
                 slope += columns.values[at] * residual[unsigned(columns.rows[at])]
-            curvature = columns.curvatures[j] + l2[j]
-            new = shrink(x[j] - slope / curvature, l1[j] / curvature)
-            step, x[j] = new - x[j], new
+            rate = 1.0 / curvature
+            new = shrink(x[j] - (slope - columns.total * columns.means[j] * shift) * rate, l1[j] * rate)
+            step = new - x[j]
+            x[j] = models[number, k] = new
             if step != 0.0:
                 for at in span:
                     residual[unsigned(columns.rows[at])] += step * columns.values[at]
                 shift += step * columns.means[j]
                 worst = max(worst, abs(step) * curvature / (l1[j] + l2[j] * abs(new) + 1e-300))
-        for j in range(len(x)):
-            models[number, j] = x[j]
         for i in range(len(residual)):
             residuals[number, i] = residual[i]
     return worst
+
+
+_sweeps = Kernel(_coordinate_descent, exact=True)
+"""Exact, so that its sums are not vectorised: sparse columns are too short to repay that."""
