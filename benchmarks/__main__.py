@@ -7,6 +7,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 import signal
 import sys
 import tempfile
@@ -63,7 +64,9 @@ def machine():
         each.name.lower().replace("_", "-"): each.version for each in importlib.metadata.distributions()
     }
     versions = ", ".join(f"{name} {installed[name]}" for name in LIBRARIES if name in installed)
-    hardware = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = named[1] if named else "an unnamed processor"
+    hardware = f"{os.cpu_count()} cores of {processor}, {platform.system()} {platform.machine()}"
     return f"{hardware}; Python {platform.python_version()}, {versions}."
 
 

@@ -343,6 +343,10 @@ class Category(Column):
 
     def exact_positions(self, distinct: pl.Series) -> pl.Series | None:
         """If each text is spelled as a label is, which spares it being read."""
+        if len(distinct) == self.width and distinct.gather(order := distinct.arg_sort()).equals(self._labels):
+            positions = np.empty(self.width, np.int32)  # as in the training rows, and sooner than by a join
+            positions[order.to_numpy()] = np.arange(self.width)
+            return pl.Series(positions)
         found = _look_up(distinct, self._labels)
         return None if found.has_nulls() else found
 

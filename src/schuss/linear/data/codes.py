@@ -16,6 +16,8 @@ import numpy as np
 Array = np.ndarray
 _MOST_CELLS = 256
 """A code then fits in a byte, and the table of two codes in a processor's second-level cache."""
+_RUN = 2**16
+"""Codes that are looked up at a time. NumPy widens them first, and so many stay in cache."""
 _FEW_CODES, _FEW_LEVELS = 8, 1024
 """Up to so many, a Gram matrix is made soonest from a contingency table for each pair of codes."""
 
@@ -113,7 +115,9 @@ class CodedMatrix:
             grid = np.meshgrid(*(each.positions + each.span.start for each in group), indexing="ij")
             tables.append(np.array(grid, np.intp).reshape(len(group), -1))
         for code, each in zip(codes[len(groups) :], large, strict=True):
-            each.positions.astype(kind).take(each.codes, out=code, mode="clip")
+            positions = each.positions.astype(kind)
+            for start in range(0, len(code), _RUN):
+                code[start : start + _RUN] = positions.take(each.codes[start : start + _RUN])
         spans = [each.span for each in categories]
         coding = Coding(len(places) + sum(map(len, spans)), spans, tables, [each.span for each in large])
         return cls(numeric, places, codes.T, coding)

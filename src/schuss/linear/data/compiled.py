@@ -372,12 +372,12 @@ class CodedBlock(SparseBlock):
         )
         cells, columns = [*map(len, coding.spans)], [len(each) for each, _ in coding.members]
         scratch = np.empty((2, max(cells + columns, default=0) ** 2))
-        for k, m in itertools.combinations_with_replacement(np.argsort(columns, kind="stable"), 2):
-            rows = X.codes[:, k], X.codes[:, m], weight
-            if k == m:  # the cells stand for their rows
-                every = np.arange(cells[k], dtype=X.codes.dtype)
-                rows = every, every, sums[-1, coding.spans[k].start :][: cells[k]] / 2
+        for span, (own, places) in zip(coding.spans, coding.members, strict=True):
+            np.add.at(half, (own[places][:, None], own[places]), sums[-1, span.start : span.stop] / 2)
+        for k, m in itertools.combinations(np.argsort(columns, kind="stable"), 2):
             table = scratch[0, : cells[k] * cells[m]].reshape(cells[k], -1)
             part = scratch[1, : columns[k] * cells[m]].reshape(columns[k], -1)
-            kernels.add_contingency(*rows, coding.members[k], coding.members[m], table, part, half)
+            kernels.add_contingency(
+                X.codes[:, k], X.codes[:, m], weight, coding.members[k], coding.members[m], table, part, half
+            )
         return half + half.T

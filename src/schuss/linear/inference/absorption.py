@@ -50,12 +50,13 @@ def absorb(
     merges, threads = not isinstance(informed, InMemory), thread_count(problem.rows.n_jobs)
     sums, *pairs = informed.total(_normal_equations, spans, columns, center, merges)
     if merges:
-        pairs = [[Edges(*(each := matrix.tocoo()).coords, each.data)] for matrix in pairs]
+        pairs = [[Edges(each.row, each.col, each.data)] for each in map(sparse.coo_array, pairs)]
     own, sides, edges = sums[-1] + (sums[-1] == 0), sums[:-1], [each for pair in pairs for each in pair]
     jobs: list[Callable[[], Any]] = [
         functools.partial(_solve, own, edges, each, len(spans[0])) for each in sides
     ]
-    *effects, rank = in_order(operator.call, [*jobs, lambda: _rank(sums[-1] > 0, pairs, spans)], threads)
+    jobs.append(lambda: _rank(sums[-1] > 0, pairs, spans))
+    *effects, rank = in_order(operator.call, jobs, threads)
     if any(each is None for each in effects):
         effects = _solve_by_elimination(own, edges, sides, largest_matrix(problem))
     partial_out = functools.partial(
@@ -66,11 +67,11 @@ def absorb(
 
 def _rank(is_used: Array, pairs: Sequence[list[Edges]], spans: Sequence[range]) -> int:
     """Two categories lose a dimension for each set of levels that rows link. More may lose a few besides."""
-    used = [np.count_nonzero(each) for each in np.split(is_used, np.cumsum([*map(len, spans)])[:-1])]
+    used = [int(each.sum()) for each in np.split(is_used, np.cumsum([*map(len, spans)])[:-1])]
     lost = [0] * len(spans)
     for (earlier, later), edges in zip(itertools.combinations(range(len(spans)), 2), pairs, strict=True):
         lost[later] = max(lost[later], used[earlier] + used[later] - spanning_edges(edges, len(is_used)))
-    return int(sum(used) - sum(lost))
+    return sum(used) - sum(lost)
 
 
 def _split(X: Any, spans: Sequence[range], columns: Array) -> tuple[list[Array], Array]:

@@ -37,6 +37,8 @@ class Basis:
     It reads a ``share`` of the rows. With none, it knows only what the categories of coded rows imply.
     """
 
+    independent: np.ndarray | None
+
     def __init__(
         self, problem: Problem, columns: np.ndarray | None, share: float, curvature: float, error: Any = 0.0
     ) -> None:
@@ -92,7 +94,7 @@ class Basis:
         resolved = np.zeros((len(units), len(strong)))
         resolved[strong, np.arange(len(strong))] = units[strong]
         self.null, self._shortening = null, _pseudo_inverse(null * self._norm[:, None])
-        self.independent: np.ndarray | None = strong
+        self.independent = strong
         self.vectors = self.shortest(resolved)
         return resolved
 
