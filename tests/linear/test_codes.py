@@ -56,6 +56,7 @@ def test_a_block_of_codes_has_the_products_of_its_indicators(numeric, sizes):
             close(block.product(Predictor(center, parameters)), parameters @ A.T)
             close(block.transposed_product(slopes, center), slopes @ A)
         close(block.gram(weight, center), A.T * weight @ A)
+        assert not block.gram(0 * weight, center).any()
         for columns in np.arange(1, width), np.arange(3), coded.places:
             kept = A[:, np.append(columns, -1)]
             close(block.gram(weight, center, columns), kept.T * weight @ kept)
@@ -122,6 +123,17 @@ def test_large_categories_fit_a_target_with_no_noise(target):
     model = fitting.fit(in_memory(coded, y), Options())
     assert model.converged
     np.testing.assert_allclose(model.scores(coded)[:, 0], y, atol=1e-8)
+
+
+@pytest.mark.parametrize("sizes", [[750], [750, 8], [600, 300]])
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+def test_large_categories_alone_beside_a_large_offset(sizes, noise):
+    rng = np.random.default_rng(5)
+    coded, X = table(np.empty((6000, 0)), sizes, [rng.permutation(6000) % each for each in sizes])
+    offset, y = np.full(6000, 1e7 / 3), 0.1 + noise * rng.normal(size=6000)
+    model = fitting.fit(in_memory(coded, y + offset, None, offset), Options())
+    assert model.converged
+    np.testing.assert_allclose(model.coef[0], least_norm(X, y, np.ones(6000))[0], atol=1e-7)
 
 
 @pytest.mark.parametrize("streamed", [False, True])

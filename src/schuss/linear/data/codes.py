@@ -18,8 +18,8 @@ _MOST_CELLS = 256
 """A code then fits in a byte, and the table of two codes in a processor's second-level cache."""
 _RUN = 2**16
 """Codes that are looked up at a time. NumPy widens them first, and so many stay in cache."""
-_FEW_CODES, _FEW_LEVELS = 8, 1024
-"""Up to so many, a Gram matrix is made soonest from a contingency table for each pair of codes."""
+_FEW, _FEW_LEVELS = 8, 1024
+"""With so few codes and numeric columns, a Gram matrix is made soonest from contingency tables."""
 
 
 class Levels(NamedTuple):
@@ -57,7 +57,8 @@ class Coding:
 
     @cached_property
     def is_small(self) -> bool:
-        return len(self.spans) <= _FEW_CODES and all(len(each) <= _FEW_LEVELS for each in self.large)
+        numeric = self.n_columns - sum(map(len, self.categories))
+        return max(len(self.spans), numeric) <= _FEW and all(len(each) <= _FEW_LEVELS for each in self.large)
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:

@@ -163,6 +163,9 @@ class SmallBlock(ArrayBlock):
 
     each_row = CompiledBlock.each_row
 
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch, keeps_copy=True)
+
     def transposed_product(self, table: Array, center: Any) -> Array:
         ((_, tile),), sums = self._tiles(center), np.empty((len(table), self.n_columns + 1))
         sums[:, :-1], sums[:, -1] = table @ tile, table.sum(axis=1)
@@ -308,6 +311,8 @@ class SparseBlock(CompiledBlock):
 
 
 class CodedBlock(SparseBlock):
+    """Rows of a `CodedMatrix`."""
+
     def __init__(self, batch: Batch, first: int, X: CodedMatrix) -> None:
         """``batch`` has the rows of X from ``first`` on."""
         starts = np.array([each.start for each in X.coding.spans], np.intp)
@@ -317,10 +322,8 @@ class CodedBlock(SparseBlock):
 
     def host_rows(self, rows: Array) -> Array:
         X, found = self.X[rows], np.zeros((len(rows), self._coding.width))
-        found[:, X.places], found[np.arange(len(rows))[:, None], X.codes + self.layout.starts] = (
-            X.numeric,
-            1.0,
-        )
+        found[:, X.places] = X.numeric
+        np.put_along_axis(found, X.codes + self.layout.starts, 1.0, axis=1)
         return self._coding.collect(found)
 
     @cached_property
@@ -366,10 +369,8 @@ class CodedBlock(SparseBlock):
         weighted = np.vstack([numeric * weight, weight]) if len(numeric) else weight[None]
         sums, border = self.tallies(weighted), np.append(X.places, -1)
         half[border, :-1], half[-1, -1] = coding.collect(sums), weight.sum() / 2
-        half[X.places[:, None], X.places], half[X.places, -1] = (
-            weighted[:-1] @ numeric.T / 2,
-            numeric @ weight,
-        )
+        half[X.places[:, None], X.places] = weighted[:-1] @ numeric.T / 2
+        half[X.places, -1] = numeric @ weight
         cells, columns = [*map(len, coding.spans)], [len(each) for each, _ in coding.members]
         scratch = np.empty((2, max(cells + columns, default=0) ** 2))
         for span, (own, places) in zip(coding.spans, coding.members, strict=True):

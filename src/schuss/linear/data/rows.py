@@ -171,7 +171,7 @@ class InMemory(Rows):
         """The same rows, for a job that needs kernels anyway, and reads a small table hundreds of times."""
         rows, most = copy.copy(self), MODEST if self.n_rows < self.n_columns else SMALL
         if not self.sparse and self.X.size <= most:
-            rows.blocks = [SmallBlock(self.batch, keeps_copy=True)]
+            rows.blocks = [SmallBlock(self.batch)]
         return rows
 
     def subset(self, rows: np.ndarray) -> "InMemory":

@@ -32,7 +32,7 @@ Array = np.ndarray
 ERROR = 1e-6
 """What may be left, over its spread, of a column that the categories explain."""
 _RESIDUAL, _SHIFT = 1e-10, 1e-9
-"""Under an elimination, steps end at this relative residual. Its diagonal is raised by the second."""
+"""Conjugate gradients end at this relative residual. A factor's diagonal is raised by the second share."""
 _WELL_LINKED, _MOST_STEPS = 30, 20_000
 """Steps under a diagonal, within which well-linked categories converge; and under an elimination."""
 _FACTORING_TIME = 2e9
@@ -134,8 +134,7 @@ def _solve(own: Array, edges: list[Edges], side: Array, first: int) -> Array | N
     x[:first] = side[:first] / own[:first]
     reduced = (side - product(edges, x, transposed=True))[first:] * scale
     matrix = LinearOperator((len(scale),) * 2, complement, dtype=float)
-    least = ERROR / 100 * np.sqrt(side / own @ side)
-    # If the steps end in time, the matrix is so well conditioned that the residual tells of the error.
+    least = _RESIDUAL * np.sqrt(side / own @ side)
     found, unfinished = cg(matrix, reduced, rtol=0.0, atol=least, maxiter=_WELL_LINKED)
     x[first:] = found * scale
     x[:first] = (side - product(edges, x))[:first] / own[:first]
