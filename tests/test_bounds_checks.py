@@ -13,6 +13,7 @@ from unittest import mock
 
 import numba
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -64,6 +65,13 @@ def fit_linear_models():
     GDRegressor(batch_size=7, max_iter=2, random_state=0).fit(dense[:203], y[:203])
 
 
+def fit_fixed_effects():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=6_007), "worker": pd.Categorical(np.arange(6_007) // 5)})
+    X["firm"], y = pd.Categorical(rng.integers(103, size=len(X))), rng.normal(size=len(X))
+    GDRegressor().fit(X, y).summary(X, y)
+
+
 def minimise_functions():
     start = np.linspace(-1, 2, 11)
     for _ in range(3):
@@ -104,6 +112,7 @@ def main():
     warnings.simplefilter("ignore", ConvergenceWarning)
     with mock.patch.object(compiler, "build", wraps=compiler.build) as build:
         fit_linear_models()
+        fit_fixed_effects()
         minimise_functions()
     built = {(function, options["_nrt"]) for (function, _, options), _ in build.call_args_list}
     ran = {name: (each.function, each._options["_nrt"]) in built for name, each in kernels()}
