@@ -173,7 +173,7 @@ def test_loops_over_a_loss_use_vector_instructions():
     from schuss.jit import compiler
     from schuss.linear.certificate import Slopes
     from schuss.linear.data import Batch, Predictor
-    from schuss.linear.data.compiled import compiled_block
+    from schuss.linear.data.sparse import compiled_block
     from schuss.losses import Poisson
 
     class Uncached(Poisson):

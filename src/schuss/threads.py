@@ -13,6 +13,8 @@ from typing import Any
 
 import proclimits
 
+_LONG, _LARGE = 2**12, 2**18
+"""Rows, and cells. On fewer, work on columns is mostly Python's, and threads would only wait for the GIL."""
 no_fork = threading.RLock()
 """A fork waits for this. Hold it over a slow import or a compilation, whose locks a child would inherit."""
 
@@ -68,6 +70,13 @@ def in_order[Item, Outcome](
             if not helper.cancel():
                 helper.result()
     yield from map(outcomes.pop, range(given, len(items)))
+
+
+def side_by_side[Outcome](function: Callable[..., Outcome], rows: int, *columns: Any) -> list[Outcome]:
+    """`map` over a table's columns, on several threads if it is large."""
+    items = list(zip(*columns, strict=True))
+    threads = thread_count(None) if rows > _LONG and rows * len(items) > _LARGE else 1
+    return list(in_order(lambda each: function(*each), items, threads))
 
 
 @functools.cache

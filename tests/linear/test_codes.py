@@ -12,7 +12,7 @@ from schuss.errors import DataWarning
 from schuss.linear import fitting
 from schuss.linear.data import CodedMatrix, Predictor, Streamed, in_memory
 from schuss.linear.data.codes import Levels
-from schuss.linear.data.compiled import compiled_block
+from schuss.linear.data.sparse import compiled_block
 from schuss.linear.inference import contrasts, summary
 from schuss.linear.options import Options
 from schuss.linear.solvers import fixed_effects

@@ -5,19 +5,17 @@ Whatever is done to a text, such as parsing it, is then done once however often 
 
 import decimal
 import numbers
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from schuss.threads import in_order, thread_count
+from schuss.jit import kernel, unsigned
+from schuss.threads import side_by_side
 
 NUMBER, BOOLEAN, DATE, TIME, CATEGORY, TEXT = KINDS = "number", "boolean", "date", "time", "category", "text"
-_WORTH_THREADS = 2**16
-"""Rows."""
-_RUN = 2**16
-"""Codes that are counted at a time. NumPy widens them first, and so many stay in cache."""
+_WORTH_A_KERNEL = 2**19
+"""Rows. A fit of so many loads the compiler anyway, and NumPy counts several times slower, under the GIL."""
 
 
 class Cells(NamedTuple):
@@ -31,9 +29,10 @@ class Cells(NamedTuple):
     def counts(self) -> np.ndarray | None:
         if self.codes is None:
             return None
-        step = max(_RUN, len(self.values))
-        runs = np.split(self.codes, range(step, len(self.codes), step))
-        return np.sum([np.bincount(run, minlength=len(self.values)) for run in runs], axis=0)
+        if len(self.codes) <= _WORTH_A_KERNEL:
+            return np.bincount(self.codes, minlength=len(self.values))
+        _count(self.codes, counts := np.zeros(len(self.values), np.intp))
+        return counts
 
     def as_text(self) -> "Cells":
         if self.codes is not None:
@@ -43,6 +42,12 @@ class Cells(NamedTuple):
             found = _factorised(TEXT, (values * 864e5).round().cast(pl.Datetime("ms")))
             return found._replace(values=found.values.str.replace(r"( 00:00:00)?\.000$", ""))
         return _factorised(TEXT, values.cast(pl.Boolean) if self.kind == BOOLEAN else values)
+
+
+@kernel
+def _count(codes: np.ndarray, counts: np.ndarray) -> None:
+    for i in range(len(codes)):
+        counts[unsigned(codes[i])] += 1
 
 
 def names_of(frame: Any) -> list[str]:
@@ -56,12 +61,6 @@ def read(frame: Any, positions: Any) -> list[Cells]:
         )
 
     return side_by_side(column, len(frame), positions)
-
-
-def side_by_side[Outcome](function: Callable[..., Outcome], rows: int, *columns: Any) -> list[Outcome]:
-    """`map`, on several threads for the columns of a long frame."""
-    threads = thread_count(None) if rows > _WORTH_THREADS else 1
-    return list(in_order(lambda each: function(*each), list(zip(*columns, strict=True)), threads))
 
 
 def _coded(kind: str, labels: Any, codes: np.ndarray) -> Cells:
@@ -124,6 +123,10 @@ def _from_pandas(cells: Any) -> Cells:
     if kind in "mM" and (values := cells.to_numpy()).dtype.kind == kind:
         seconds = (values - values.dtype.type(0, "s")) / np.timedelta64(1, "s")
         return Cells(NUMBER, pl.Series(seconds)) if kind == "m" else Cells(DATE, pl.Series(seconds / 86400))
+    if cells.dtype.name in ("str", "string") and cells.dtype.storage == "pyarrow":
+        # pandas would make the same call, and then spend a third as long again on widening the codes.
+        found = cells.array.__arrow_array__().dictionary_encode().combine_chunks()
+        return _coded(TEXT, found.dictionary, found.indices.fill_null(-1).to_numpy())
     try:
         codes, distinct = cells.factorize()
     except (TypeError, NotImplementedError):

@@ -4,7 +4,7 @@ import bisect
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from schuss.linear.terms import Terms
 from schuss.tables.columns import Boolean, Category, Column, Date, Measure, Number, Pairs
 from schuss.tables.formats.source import Reading, folded
 from schuss.tables.table import Table
-from schuss.threads import in_order, thread_count
+from schuss.threads import side_by_side
 
 _KINDS: dict[str, type[Column]] = {kind.kind: kind for kind in (Number, Boolean, Date, Category, Pairs)}
 _SMALL_MATRIX = 2**22
@@ -93,13 +93,7 @@ class Encoding:
             )
         X = np.zeros((rows, self.width), order="F")
 
-        def fill(number: int) -> None:
-            column, start, series, places = (
-                self.columns[number],
-                self.starts[number],
-                values[number],
-                codes[number],
-            )
+        def fill(column: Column, start: int, series: pl.Series, places: Any) -> None:
             if isinstance(column, Measure) and places is None:
                 # Piece by piece, each is copied once.
                 np.concatenate([column.entries(piece)[1] for piece in series.get_chunks()], out=X[:, start])
@@ -107,11 +101,8 @@ class Encoding:
                 positions, entries = (_by_row(each, places) for each in column.entries(series))
                 X[np.arange(rows), start + positions] = entries
 
-        self._each_column(fill, X.size)
+        side_by_side(fill, rows, self.columns, self.starts[:-1], values, codes)
         return X
-
-    def _each_column(self, fill: Callable[[int], None], values: int) -> None:
-        list(in_order(fill, range(len(self.columns)), thread_count(None) if values > 2**20 else 1))
 
     def _coded(self, values: Sequence[pl.Series], codes: Sequence[Any], rows: int) -> Any:
         """As category codes, or as CSR if some row has a level with no feature."""
@@ -129,7 +120,7 @@ class Encoding:
             if not entries.all() and not (is_known := _by_row(entries, codes[j])).all():
                 known[j] = is_known
 
-        self._each_column(fill, rows * len(spans))
+        side_by_side(fill, rows, range(len(spans)))
         places = np.array(self.starts, np.int32)[measures]
         X = CodedMatrix.of(numeric, places, [categories[j] for j in sorted(categories)])
         if not known:

@@ -22,6 +22,7 @@ from schuss.tables.problems import Problems, quoted
 from schuss.tables.summary import Summary
 from schuss.tables.survey import FIRST_NUMBERS, Survey
 from schuss.tables.table import Chunk, positions_of
+from schuss.threads import side_by_side
 
 _FRAME = "the data frame"
 _SURVEYED = 500
@@ -52,10 +53,11 @@ class Profile(NamedTuple):
             values, counts = column.values.filter(counts > 0), counts[counts > 0]
             repeats = -(-counts * min(_SURVEYED, counts.sum()) // max(counts.sum(), 1))
             return cls(column.kind, values, counts, values.gather(np.repeat(np.arange(len(counts)), repeats)))
-        numbers = column.values.cast(pl.Float64).to_numpy()
-        present = numbers[~np.isnan(numbers)] if np.isnan(numbers.sum()) else numbers
+        present = numbers = column.values.cast(pl.Float64).to_numpy()
+        if np.isnan(total := numbers.sum()):
+            total = (present := numbers[~np.isnan(numbers)]).sum()
         ends = [present.min(), present.max()] * (len(present) > FIRST_NUMBERS) if len(present) else []
-        mean = present.mean() if np.isfinite(present.sum()) and len(present) else 0.0
+        mean = total / len(present) if np.isfinite(total) and len(present) else 0.0
         counts = np.array([len(present), len(numbers) - len(present)])
         sample = pl.Series(np.append(present[:FIRST_NUMBERS], ends))
         as_labels = (
@@ -73,7 +75,7 @@ def encode_first(frame: Any, streams: bool = False) -> tuple[Encoding, Any, list
     names, columns = cells.names_of(frame), cells.read(frame, range(frame.shape[1]))
     encoding, notes = learn(
         names,
-        [cells.side_by_side(Profile.of, len(frame), columns, names)],
+        [side_by_side(Profile.of, len(frame), columns, names)],
         streams and len(frame) < _ENOUGH_TO_JUDGE,
     )
     by_name = dict(zip(names, columns, strict=True))
@@ -92,7 +94,7 @@ def learn(
     rows, found = sum(part[0].counts.sum() for part in parts if part), [Problems() for _ in names]
     learn_one = functools.partial(_learn_column, keeps_all or are_numbers)
     for name, (column, reasons) in zip(
-        names, cells.side_by_side(learn_one, rows, names, by_column, found), strict=True
+        names, side_by_side(learn_one, rows, names, by_column, found), strict=True
     ):
         columns += [column] * (column is not None)
         if line := re.sub(r" \(--[^)]*\)", "", "; ".join(reasons)):
@@ -230,7 +232,7 @@ def _encode(
         exact = column.exact_positions(each.values) if isinstance(column, Category) else None
         return _clean(column, each, problems, reading) if exact is None else exact
 
-    values = cells.side_by_side(clean, rows, encoding.columns, columns)
+    values = side_by_side(clean, rows, encoding.columns, columns)
     if problems:  # read every row, so that the message names the right ones
         problems = Problems()
         for column, each in pairs:

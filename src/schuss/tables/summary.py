@@ -109,8 +109,7 @@ class Summary:
         labels = counts["label"].gather(counts["label"].arg_sort())  # several times quicker than sort
         gaps = f", one of them for {self._missing:,} missing" * bool(self._missing)
         notes = [f"{len(labels):,} categories{gaps}", *merged]
-        lettered = labels.filter(labels.str.contains(r"\p{L}"))
-        alike = lettered.filter(lettered.str.to_lowercase().is_duplicated())
-        if len(alike):
+        lettered = labels.filter(labels.str.contains(r"\p{L}")) if merges else labels.clear()
+        if len(lettered) and len(alike := lettered.filter(lettered.str.to_lowercase().is_duplicated())):
             notes.append(f"codes such as {alike[0][:60]!r} kept apart from their other letter cases")
         return dataclasses.replace(column, labels=tuple(labels.to_list())), notes

@@ -1,8 +1,9 @@
 """A block of rows, and the few products of X from which every solver is built.
 
-`schuss.linear.data.compiled` makes them with kernels, and `schuss.linear.data.arrays` with the matrix
-products of any array library. A *table* has a row for each score and a column for each row of data, and stays
-in X's library. Sums over the rows come back as NumPy objects that add up over blocks.
+`schuss.linear.data.compiled` and `schuss.linear.data.sparse` make them with kernels, and
+`schuss.linear.data.arrays` with the matrix products of any array library. A *table* has a row for each score
+and a column for each row of data, and stays in X's library. Sums over the rows come back as NumPy objects
+that add up over blocks.
 """
 
 import math

@@ -7,19 +7,26 @@ coefficient for all of them, the sum of the levels' own, and adds to one entry o
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from schuss.threads import side_by_side
+
 Array = np.ndarray
 _MOST_CELLS = 256
 """A code then fits in a byte, and the table of two codes in a processor's second-level cache."""
 _RUN = 2**16
-"""Codes that are looked up at a time. NumPy widens them first, and so many stay in cache."""
+"""Codes that NumPy is given at a time. It widens them first, and so many stay in cache."""
 _FEW, _FEW_LEVELS = 8, 1024
 """With so few codes and numeric columns, a Gram matrix is made soonest from contingency tables."""
+
+
+def runs(length: int) -> Iterator[slice]:
+    """The pieces in which to hand NumPy a vector of codes."""
+    return (slice(start, start + _RUN) for start in range(0, length, _RUN))
 
 
 class Levels(NamedTuple):
@@ -30,6 +37,12 @@ class Levels(NamedTuple):
     positions: Array
     """For each of its codes, a place in the span."""
     codes: Array
+
+    def place(self, out: Array) -> None:
+        """Gives each row its place in the span."""
+        positions = self.positions.astype(out.dtype)
+        for run in runs(len(out)):
+            positions.take(self.codes[run], out=out[run], mode="clip")  # any other mode copies
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,24 +75,30 @@ class Coding:
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
-        """Each pair of a cell and one of its columns."""
+        """Each pair of a cell, counted from 0, and one of its columns."""
         cells = (np.tile(span, len(table)) for span, table in zip(self.spans, self.tables, strict=False))
-        return np.concatenate([*cells]), np.concatenate([each.ravel() for each in self.tables])
+        return np.concatenate([*cells]) - self.n_columns, np.concatenate(
+            [each.ravel() for each in self.tables]
+        )
 
     def spread(self, values: Array) -> Array:
         """Along the last axis, the columns' values, then each cell's sum of them, then any intercept."""
         if not self.tables:
             return values
-        cells = (values.take(table, axis=-1).sum(axis=-2) for table in self.tables)
-        return np.concatenate([values[..., : self.n_columns], *cells, values[..., self.n_columns :]], axis=-1)
+        if values.ndim == 1:
+            return self.spread(values[None])[0]
+        (cells, columns), count = self._pairs, self.width - self.n_columns
+        sums = [np.bincount(cells, each[columns], count) for each in values]
+        return np.concatenate([values[:, : self.n_columns], sums, values[:, self.n_columns :]], axis=1)
 
     def collect(self, sums: Array) -> Array:
         """For each row of a matrix, the transpose of `spread`."""
         if not self.tables:
             return sums
-        (cells, columns), found = self._pairs, np.hstack([sums[:, : self.n_columns], sums[:, self.width :]])
-        for own, given in zip(found, sums, strict=True):
-            np.add.at(own, columns, given[cells])
+        cells, columns = self._pairs
+        found = np.concatenate([sums[:, : self.n_columns], sums[:, self.width :]], axis=1)
+        for own, given in zip(found, sums[:, self.n_columns :], strict=True):
+            own += np.bincount(columns, given[cells], len(own))
         return found
 
     @cached_property
@@ -115,10 +134,7 @@ class CodedMatrix:
                 np.add(code, each.codes, out=code, dtype=kind, casting="unsafe")
             grid = np.meshgrid(*(each.positions + each.span.start for each in group), indexing="ij")
             tables.append(np.array(grid, np.intp).reshape(len(group), -1))
-        for code, each in zip(codes[len(groups) :], large, strict=True):
-            positions = each.positions.astype(kind)
-            for start in range(0, len(code), _RUN):
-                code[start : start + _RUN] = positions.take(each.codes[start : start + _RUN])
+        side_by_side(Levels.place, len(numeric), large, codes[len(groups) :])
         spans = [each.span for each in categories]
         coding = Coding(len(places) + sum(map(len, spans)), spans, tables, [each.span for each in large])
         return cls(numeric, places, codes.T, coding)
@@ -158,15 +174,11 @@ class CodedMatrix:
 
         categories = self.coding.categories
         order = np.argsort([*self.places, *(each.start for each in categories)]).argsort()
-        indices, values = (
-            np.empty((len(self.numeric), len(order)), np.int32),
-            np.ones((len(self.numeric), len(order))),
-        )
-        indices[:, order[: len(self.places)]], values[:, order[: len(self.places)]] = (
-            self.places,
-            self.numeric,
-        )
-        for place, each in zip(order[len(self.places) :], categories, strict=True):
+        numeric, coded = np.split(order, [len(self.places)])
+        values = np.ones((len(self.numeric), len(order)))
+        indices = np.empty(values.shape, np.int32)
+        indices[:, numeric], values[:, numeric] = self.places, self.numeric
+        for place, each in zip(coded, categories, strict=True):
             np.add(self.levels(each), each.start, out=indices[:, place], dtype=np.int32, casting="unsafe")
         starts = len(order) * np.arange(len(indices) + 1)
         return sparse.csr_array((values.ravel(), indices.ravel(), starts), self.shape)

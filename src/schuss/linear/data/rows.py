@@ -16,7 +16,8 @@ from schuss.linear.data.arrays import MODEST, SMALL, ArrayBlock
 from schuss.linear.data.batch import Batch, joined
 from schuss.linear.data.block import Block, column_statistics, target_statistics
 from schuss.linear.data.codes import CodedMatrix
-from schuss.linear.data.compiled import WORTH_BLAS, DenseBlock, SingleBlock, SmallBlock, compiled_block
+from schuss.linear.data.compiled import WORTH_BLAS, DenseBlock, SingleBlock, SmallBlock
+from schuss.linear.data.sparse import compiled_block
 from schuss.linear.data.statistics import Moments, Sums, TargetStatistics
 from schuss.threads import in_order, thread_count
 

@@ -74,7 +74,7 @@ def _rank(is_used: Array, pairs: Sequence[list[Edges]], spans: Sequence[range]) 
     return sum(used) - sum(lost)
 
 
-def _split(X: Any, spans: Sequence[range], columns: Array) -> tuple[list[Array], Array]:
+def _split(X: Any, spans: Sequence[range], columns: Array) -> tuple[tuple[Array, ...], Array]:
     """Each row's level in each category, counted through all of them, and a table of the other columns."""
     if isinstance(X, CodedMatrix):
         levels = list(map(X.levels, spans))
@@ -85,10 +85,10 @@ def _split(X: Any, spans: Sequence[range], columns: Array) -> tuple[list[Array],
             raise ValueError("Some indicator columns look like one category, but are not. Pass a data frame")
         levels = [part.indices for part in parts]
     starts = itertools.accumulate(map(len, spans), initial=0)
-    codes = [
+    codes = tuple(
         np.add(each, start, dtype=np.int32, casting="unsafe")
         for each, start in zip(levels, starts, strict=False)
-    ]
+    )
     others = take(X, columns, 1)
     return codes, (others if isinstance(others, np.ndarray) else others.toarray()).T
 
@@ -102,19 +102,18 @@ def _normal_equations(
     """
     (codes, others), size = _split(block.X, spans, columns), sum(map(len, spans))
     weight, sums = None if block.weight is None else to_host(block.weight), np.zeros((len(columns) + 1, size))
-    for each in codes:
-        _tally(each, weight, others, center, sums)
+    _tally(codes, weight, others, center, sums)
     edges = (Edges(*pair, weight) for pair in itertools.combinations(codes, 2))
     return Sums((sums, *(each.matrix(size) if merges else [each] for each in edges)))
 
 
 @kernel
-def _tally(codes: Array, weight: Any, others: Array, center: Array, sums: Array) -> None:
-    for i in range(len(codes)):
-        level, share = unsigned(codes[i]), weight_at(weight, i)
-        for k in range(len(others)):
-            sums[k, level] += share * (others[k, i] - center[k])
-        sums[len(others), level] += share
+def _tally(codes: tuple[Array, ...], weight: Any, others: Array, center: Array, sums: Array) -> None:
+    for k in range(len(others) + 1):
+        for i in range(others.shape[1]):
+            value = weight_at(weight, i) * (others[k, i] - center[k] if k < len(others) else 1.0)
+            for m in range(len(codes)):
+                sums[k, unsigned(codes[m][i])] += value
 
 
 def _solve(own: Array, edges: list[Edges], side: Array, first: int) -> Array | None:
@@ -164,13 +163,10 @@ def _residuals(
 ) -> Batch:
     codes, others = _split(batch.X, spans, columns)
     residuals = np.empty(others.shape)
-
-    def fill(k: int) -> None:
-        np.subtract(others[k], center[k], out=residuals[k])
-        for each in codes:
-            _deduct(each, effects[k], residuals[k])
-
-    jobs: list[Callable[[], Any]] = [functools.partial(fill, k) for k in range(len(columns))]
+    jobs: list[Callable[[], Any]] = [
+        functools.partial(_deduct, codes, *each)
+        for each in zip(others, center, effects, residuals, strict=True)
+    ]
     scores, *_ = in_order(
         operator.call, [lambda: block_of(batch).scores(predictor), *jobs], thread_count(n_jobs)
     )
@@ -178,6 +174,9 @@ def _residuals(
 
 
 @kernel
-def _deduct(codes: Array, effect: Array, column: Array) -> None:
+def _deduct(codes: tuple[Array, ...], column: Array, center: float, effect: Array, residuals: Array) -> None:
     for i in range(len(column)):
-        column[i] -= effect[unsigned(codes[i])]
+        explained = 0.0
+        for m in range(len(codes)):
+            explained += effect[unsigned(codes[m][i])]
+        residuals[i] = (column[i] - center) - explained

@@ -34,7 +34,7 @@ class Basis:
     some are nearly collinear, and the vectors then whiten the data and the ridge, given the mean
     ``curvature``. ``null`` spans the directions that change no score by more than the columns' ``error``.
 
-    It reads a ``share`` of the rows. With none, it knows only what the categories of coded rows imply.
+    It reads a ``share`` of the rows.
     """
 
     independent: np.ndarray | None
@@ -46,13 +46,7 @@ class Basis:
         scale, units, ridge = problem.scale[kept], problem.inverse_scale[kept], problem.ridge[kept]
         units, precision = np.where(scale > error, units, 0.0), np.zeros(problem.shape[1])
         precision[kept] = units**2
-        sizes = np.append(np.hypot(problem.rows.columns.mean, problem.scale[:-1]), 1.0)[kept]
-        self._errors = _PRODUCT_ERROR * scale + 2 * EPS * sizes + error
-        self._norm = np.sqrt(ridge) if ridge.any() else np.append(scale[:-1], 0.0)
-        if not share:
-            self._keep(units, *_of_categories(problem))
-            return
-
+        self._set_norms(problem, kept, error)
         even = Curvature(SquaredError(), Predictor(problem.center, np.zeros((1, problem.shape[1]))))
         sample = Sample(even, share, precision[:-1])
         standardised = problem.rows.total(gram, sample, (), columns, None)[0] * units * units[:, None]
@@ -89,6 +83,12 @@ class Basis:
             triangle = np.linalg.qr(np.vstack(stacked), mode="r")
             self.vectors = scipy.linalg.solve_triangular(triangle, self.vectors.T, trans="T").T
 
+    def _set_norms(self, problem: Problem, kept: Any, error: Any) -> None:
+        scale, ridge = problem.scale[kept], problem.ridge[kept]
+        sizes = np.append(np.hypot(problem.rows.columns.mean, problem.scale[:-1]), 1.0)[kept]
+        self._errors = _PRODUCT_ERROR * scale + 2 * EPS * sizes + error
+        self._norm = np.sqrt(ridge) if ridge.any() else np.append(scale[:-1], 0.0)
+
     def _keep(self, units: np.ndarray, strong: np.ndarray, null: np.ndarray) -> np.ndarray:
         """Takes the ``strong`` columns for a basis, and returns their standardised unit vectors."""
         resolved = np.zeros((len(units), len(strong)))
@@ -110,16 +110,19 @@ class Basis:
         )
 
 
-def _of_categories(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The columns but each category's commonest level, and null vectors: its indicators add up to 1."""
-    live, shares = problem.scale > 0, problem.rows.columns.mean
-    spans = [each for each in problem.rows.targets.coding.categories if live[each].any() and live[-1]]
-    null = np.zeros((len(live), len(spans)))
-    for vector, span in zip(null.T, spans, strict=True):
-        vector[span] = live[span]
-        live[span[np.argmax(shares[span] * live[span])]] = False
-    null[-1] = -1.0 if problem.center is None else problem.center @ null[:-1] - 1.0
-    return np.flatnonzero(live), null
+class CategoryBasis(Basis):
+    """What coded rows imply, with no pass: a category's indicators add up to 1, so its commonest can go."""
+
+    def __init__(self, problem: Problem) -> None:
+        live, shares = problem.scale > 0, problem.rows.columns.mean
+        spans = [each for each in problem.rows.targets.coding.categories if live[each].any() and live[-1]]
+        null = np.zeros((len(live), len(spans)))
+        for vector, span in zip(null.T, spans, strict=True):
+            vector[span] = live[span]
+            live[span[np.argmax(shares[span] * live[span])]] = False
+        null[-1] = -1.0 if problem.center is None else problem.center @ null[:-1] - 1.0
+        self._set_norms(problem, slice(None), 0.0)
+        self._keep(problem.inverse_scale, np.flatnonzero(live), null)
 
 
 def _along(block: Block, sample: Sample, columns: np.ndarray | None, vectors: np.ndarray) -> np.ndarray:

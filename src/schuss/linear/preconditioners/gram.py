@@ -1,10 +1,11 @@
 """The preconditioner for tall data: the Cholesky factor of the Hessian of a sample of the rows."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
-from schuss.linear.preconditioners.basis import Basis
+from schuss.linear.preconditioners.basis import Basis, CategoryBasis
 from schuss.linear.preconditioners.cholesky import Cholesky
 from schuss.linear.preconditioners.hessians import SampledHessian
 from schuss.linear.preconditioners.sampling import Curvature, Sample
@@ -29,16 +30,20 @@ class Gram(SampledHessian):
     On a face it is used once, for a dual point, and so gets no basis.
     """
 
-    basis: Basis | None = None
     face: np.ndarray | None = None
     _roots: tuple[Cholesky, ...] = ()
     _basis_share = 0.0
 
+    @cached_property
+    def basis(self) -> Basis | None:
+        """An update puts a measured one in its place, if the factor shows the need."""
+        problem = self.problem
+        is_singular = self.columns is None and problem.rows.targets.coding and not problem.ridge.any()
+        return CategoryBasis(problem) if is_singular else None
+
     def update(self, curvature: Curvature) -> None:
         self._roots = tuple[Cholesky, ...]()  # which frees their memory
-        problem, is_first = self.problem, not self._basis_share and self.face is None
-        if is_first and self.columns is None and problem.rows.targets.coding and not problem.ridge.any():
-            self._find_basis()  # at a share of 0
+        is_first = not self._basis_share and self.face is None
         self._factor(self.hessians(curvature, self.basis))
         if is_first:
             self._basis_share = self._sampled
@@ -81,9 +86,7 @@ class Gram(SampledHessian):
 
     def least_norm(self, x: np.ndarray) -> np.ndarray:
         basis = self.basis
-        if basis is None or not x.reshape(self.problem.shape)[:, :-1].any():
-            return x
-        return self._change(x, lambda parameters: basis.shortest(parameters.T).T)
+        return x if basis is None else self._change(x, lambda parameters: basis.shortest(parameters.T).T)
 
     def consistent(self, gradient: np.ndarray) -> np.ndarray:
         return gradient if self.basis is None else self._change(gradient, self.basis.consistent)

@@ -101,9 +101,13 @@ def _rough_solution(
 
 
 def _are_enough(count: float, problem: Problem) -> bool:
-    variance = float(problem.rows.targets.moments.variance)
-    informative = count * (4 * variance if isinstance(problem.loss, LogLoss) else problem.outputs**-1.5)
-    return informative > _ROWS_PER_COLUMN * problem.rows.n_columns
+    """Where one class is rare, or most counts are zero, only the other rows are informative."""
+    loss, target, share = problem.loss, problem.rows.targets.moments, problem.outputs**-1.5
+    if isinstance(loss, LogLoss):
+        share = 4 * target.variance
+    elif loss.positive and loss.asymptotic:
+        share = min(target.mean**2 / (target.variance or 1.0), 1.0)
+    return count * share > _ROWS_PER_COLUMN * problem.rows.n_columns
 
 
 def _moments(rows: Rows) -> np.ndarray:

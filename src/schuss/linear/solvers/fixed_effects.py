@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg.blas import daxpy
 
 from schuss.linear.data import Batch, InMemory
-from schuss.linear.data.compiled import CodedBlock
+from schuss.linear.data.sparse import CodedBlock
 from schuss.linear.data.statistics import Sums
 from schuss.linear.preconditioners.base import cholesky_time, pass_time
 from schuss.linear.problem import Problem

@@ -41,6 +41,8 @@ _UNFORESEEN = 100.0
 """A fall of this many times the decrement shows that the preconditioner overrates some curvature."""
 _SHORT_STEP, _GOOD_STEP = 0.3, 0.5
 """Shares of the preconditioner's own step."""
+_UNMOVED = 1e-13
+"""A smaller relative change in a model is the rounding of a projection, and is not worth a pass."""
 _FLOOR = 1e-10
 """Every row's least curvature, over the objective. Steps along a tail die away here, short of rounding."""
 _LIKELY_EIGENVALUE, _LEAST_EIGENVALUE = 1e-9, 1e-20
@@ -84,7 +86,7 @@ class Stepper:
         preconditioner = self.preconditioner = self._selection.current
         floor = self._floor * point.value
         preconditioner.update(Curvature(self.problem.loss, point.predictor, self._damping, floor=floor))
-        if is_new and (x := preconditioner.least_norm(point.x)) is not point.x:
+        if is_new and (x := self.least_norm(point.x)) is not point.x:
             point = self.problem.at(x)
         self._updated_at, self._cost, self._is_new = point, preconditioner.cost(), False
         self._newton = preconditioner.exact and self._cost < _CHEAP_HESSIAN
@@ -105,6 +107,14 @@ class Stepper:
             if not preconditioner.complete
         ]
         return point
+
+    def least_norm(self, x: np.ndarray) -> np.ndarray:
+        """The model of least norm that has the same scores, or ``x`` itself if it is that already."""
+        shape, scale = self.problem.shape, self.problem.scale
+        if not x.reshape(shape)[:, :-1].any() or (shortest := self.preconditioner.least_norm(x)) is x:
+            return x
+        change, size = (abs(each.reshape(shape) * scale).max() for each in (shortest - x, x))
+        return shortest if change > _UNMOVED * size else x
 
     def restart(self, point: Point) -> bool:
         """After a failed step, drops whatever may have misled it. False if nothing could have."""

@@ -148,7 +148,7 @@ class Descent(Solver):
         return best if self._kinked and best.exact < latest.exact else latest
 
     def _first_point(self) -> Point:
-        problem = self.problem
-        start = self._stepper.preconditioner.without_shift(self._start.reshape(problem.shape))
-        point = problem.at(start.ravel())
+        problem, stepper = self.problem, self._stepper
+        start = stepper.preconditioner.without_shift(self._start.reshape(problem.shape))
+        point = problem.at(stepper.least_norm(start.ravel()))
         return point if math.isfinite(point.value + point.gradient.sum()) else problem.at(problem.constant())
