@@ -13,6 +13,8 @@ from schuss.jit import inline, kernel, unsigned
 from schuss.linear.data.layouts import weight_at
 
 Array = np.ndarray
+_STREAMS = 4
+"""Sums under way at once. An addition takes about so many of the processor's cycles."""
 
 
 class Edges(NamedTuple):
@@ -42,8 +44,13 @@ def spanning_edges(edges: list[Edges], size: int) -> int:
 
 @kernel
 def _add_product(first: Array, second: Array, weight: Any, x: Array, total: Array) -> None:
-    for i in range(len(first)):
-        total[unsigned(first[i])] += weight_at(weight, i) * x[unsigned(second[i])]
+    """Far-apart rows take turns, since a panel's neighbours share a level and would wait for each other."""
+    length = -(-len(first) // _STREAMS)
+    for step in range(length):
+        for stream in range(_STREAMS):
+            if step + stream * length < len(first):
+                i = unsigned(step + stream * length)
+                total[unsigned(first[i])] += weight_at(weight, i) * x[unsigned(second[i])]
 
 
 @kernel

@@ -97,9 +97,13 @@ def propose(
 
     balanced = abs(point.gradient.reshape(problem.shape)[:, -1]).max() <= BACKWARD_ERROR * slope
     small_sample = covers and earlier and earlier.share < _WORTH_COPYING and not balanced
-    if exact is None or (
-        not small_sample
-        and _penalty_alone(problem, point, problem.loss_gradient(point)) <= certificate.tol * point.exact
+    if (
+        exact is None
+        or (backward and balanced and problem.loss.quadratic)  # the gradient may be all rounding already
+        or (
+            not small_sample
+            and _penalty_alone(problem, point, problem.loss_gradient(point)) <= certificate.tol * point.exact
+        )
     ):
         if balanced:
             sufficed = certificate.examine(problem, point, None, backward).suffices
