@@ -34,7 +34,7 @@ _OVERSHOOTS, _MOST_HALVINGS = 4, 6
 _SLACK, _VIOLATION = 0.3, 0.3
 """The shares of ``tol`` that the linearisation and an inexact solve may each use up."""
 _CHEAP_ROWS, _POLISH = 2**11, 1e-2
-"""On so few rows a step is nearly free, and the slack is brought down by this further factor."""
+"""On so few rows, and fewer columns, a step is nearly free. The slack is then brought down by this factor."""
 _FAR_OUT = 10.0
 """Spreads. A slope that is cut to its range upsets the gradient, as if its row had a value this far out."""
 _MOST_STEPS, _REMEMBERED = 40, 4
@@ -60,7 +60,8 @@ class PathNewton:
 
     def __init__(self, problem: Problem, tol: float, value: float) -> None:
         self._problem, self._tol, self.columns = problem, tol, np.zeros(0, np.intp)
-        self._aim = _SLACK * tol * (_POLISH if problem.rows.n_rows <= _CHEAP_ROWS else 1.0)
+        is_cheap = problem.rows.n_columns < problem.rows.n_rows <= _CHEAP_ROWS
+        self._aim = _SLACK * tol * (_POLISH if is_cheap else 1.0)
         self._trail, self._wasted = list[Known](), 0.0
         # An error in a gradient, over the L1 strength, costs the gap that share of the objective.
         strengths = problem.lasso
