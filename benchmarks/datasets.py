@@ -205,6 +205,7 @@ REAL = {
     "caravan": lambda: _binary(*_split(_r_table("ISLR", "Caravan"), "Purchase"), "Yes"),
     "genes": lambda: _binary(*_split(_r_table("ISLR", "NCI60"), "labs"), "RENAL", "NSCLC", "MELANOMA"),
     "speech": lambda: _binary(*_split(_r_table("modeldata", "pd_speech"), "class"), "PD"),
+    "liver": lambda: _binary(*_split(_r_table("modeldata", "hepatic_injury_qsar"), "class"), "none"),
     "fashion_part": lambda: tuple(each[:20_000] for each in _fashion_binary()),
     "reviews": lambda: tuple(each[::5] for each in _imdb("TfidfVectorizer")),
 }

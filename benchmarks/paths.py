@@ -196,8 +196,9 @@ _TABLES = {
     "diabetes": "squared_error", "correlated": "squared_error", "wide": "squared_error",
     "sparse_wide": "squared_error", "caravan": "log_loss", "fashion_part": "log_loss",
     "wide_binary": "log_loss", "sparse_tall": "log_loss", "reviews": "log_loss", "genes": "log_loss",
+    "speech": "log_loss",
 }  # fmt: skip
-_UNTUNED = {"fertility": "squared_error", "speech": "log_loss"}
+_UNTUNED = {"fertility": "squared_error", "liver": "log_loss"}
 
 
 def _jobs(prefix, build, faster):

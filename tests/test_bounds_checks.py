@@ -26,6 +26,7 @@ from schuss.linear import fitting
 from schuss.linear.data import CodedMatrix, in_memory
 from schuss.linear.data.codes import Levels
 from schuss.linear.options import Options
+from schuss.tables import cells
 
 
 def sparse_rows(n_rows, n_columns, density):
@@ -70,6 +71,7 @@ def fit_fixed_effects():
     X = pd.DataFrame({"x": rng.normal(size=6_007), "worker": pd.Categorical(np.arange(6_007) // 5)})
     X["firm"], y = pd.Categorical(rng.integers(103, size=len(X))), rng.normal(size=len(X))
     GDRegressor().fit(X, y).summary(X, y)
+    cells.read(pd.DataFrame({"a": pd.Categorical(np.arange(600_001) % 7)}), [0])[0].counts()
 
 
 def minimise_functions():

@@ -361,3 +361,17 @@ def test_a_polars_column_of_an_extension_type_is_left_out():
     with pytest.warns(DataWarning, match="Left out 'month'"):
         model = GDRegressor().fit(months.with_columns(x=np.arange(6.0)), 2 * np.arange(6.0))
     assert model.coef_ == pytest.approx([2.0])
+
+
+@pytest.mark.parametrize("kind", ["string[python]", "string[pyarrow]", "str", "category"])
+@pytest.mark.parametrize("rows", [900, 600_000])
+def test_text_in_any_storage_gives_the_means_of_its_levels(kind, rows):
+    labels = np.array(["north", None, "süd", "west", None, "north"], object)
+    level = np.random.default_rng(0).integers(6, size=rows)
+    zone = pd.Series(labels[level], dtype=kind)
+    frame, y = pd.concat([zone[:7], zone[7:300], zone[300:]]).to_frame("zone"), 1.0 * level
+    with pytest.warns(DataWarning, match=f"{zone.isna().sum():,} missing"):
+        model = GDRegressor().fit(frame, y)
+    means = pd.Series(y).groupby(labels[level], dropna=False).transform("mean")
+    np.testing.assert_allclose(model.predict(frame), means, atol=1e-8)
+    np.testing.assert_allclose(model.predict(frame[frame.zone.isna()]), means[zone.isna()], atol=1e-8)

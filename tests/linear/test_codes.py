@@ -49,6 +49,7 @@ def test_a_block_of_codes_has_the_products_of_its_indicators(numeric, sizes):
     close(block.occupancy(), [weight @ (X != 0), weight @ np.sqrt(abs(X))])
     close(block.measure(None, precision := rng.random(width)), X**2 @ precision)
     is_numeric = np.isin(np.arange(width), coded.places)
+    close(block.indicator_product(precision), (X * ~is_numeric).T * weight @ (X * ~is_numeric) @ precision)
     for center in None, 3.0 * is_numeric, rng.random(width):
         A = np.column_stack([X if center is None else X - center, np.ones(len(X))])
         for outputs in 1, 3:
@@ -83,6 +84,16 @@ def test_small_categories_give_the_model_of_least_norm(extra):
     model = fitting.fit(in_memory(coded, y, weight), Options())
     assert model.converged and model.gap < 1e-9
     np.testing.assert_allclose(model.coef[0], least_norm(X, y, weight)[0], atol=1e-8)
+
+
+def test_a_start_gives_way_to_the_model_of_least_norm():
+    rng, sizes = np.random.default_rng(1), [12, 5]
+    coded, X = table(rng.normal(size=(6000, 1)), sizes, [rng.integers(k, size=6000) for k in sizes])
+    y = rng.normal(size=6000)
+    coef, intercept = least_norm(X, y, np.ones(6000))
+    shifted = coef + 7.0 * (np.arange(len(coef)) < 12), intercept - 7.0
+    model = fitting.fit(in_memory(coded, y), Options(), start=(shifted[0][None], np.array([shifted[1]])))
+    np.testing.assert_allclose(model.coef[0], coef, atol=1e-10)
 
 
 def panel(movers, rows=6000):

@@ -26,18 +26,18 @@ _FOLD_TOL = 1e-4
 """A fold's model is only scored, and its held-out loss varies far more than this from fold to fold."""
 _RIDGE_STRIDE = 3
 """Held-out loss is smooth in a ridge, so about three strengths a decade find its minimum."""
-_AT_ONCE = 8
-"""Penalties between two looks at whether to stop."""
-_PAST_THE_BEST, _CLEARLY_WORSE, _LEVEL = 8, 0.02, 1e-4
-"""The search ends when the loss has risen this many times running, by this share in all. Past the usual
-grid it also ends when so many penalties have gained less than the last share."""
+_PAST_THE_BEST, _PAST_THE_BEST_RIDGE = 8, 4
+"""Penalties between two looks at whether to stop. A ridge's lie further apart, and the slackest cost most."""
+_CLEARLY_WORSE, _LEVEL = 0.02, 1e-4
+"""The search ends when the loss has risen that many times running, by the first share in all. Past the usual
+grid it also ends when so many penalties have gained less than the second."""
 
 
 def cross_validate(problem: Problem, options: Options, terms: Terms) -> Path:
     """The path on all the rows, with held-out losses, as far as it can hold the best penalty."""
     problem, tol = problem.centered(), tolerance(problem, options)
     at_null, null = grid.null_model(problem, tol, options.tunes_delta)
-    stride = 1 if problem.has_l1 else _RIDGE_STRIDE
+    stride, step = (1, _PAST_THE_BEST) if problem.has_l1 else (_RIDGE_STRIDE, _PAST_THE_BEST_RIDGE)
     alphas = grid.strengths(at_null, null, 2 * grid.LENGTH)[::stride]
     # Models with thresholds of their own are compared under one.
     judge = dataclasses.replace(problem, loss=at_null.loss.unsmoothed)
@@ -66,21 +66,23 @@ def cross_validate(problem: Problem, options: Options, terms: Terms) -> Path:
     shares = np.array([each.weight for each in held_out])
     losses, found = np.zeros((0, len(walks))), list[Solution]()
     with Progress(options.progress, unit="alpha") as progress:
-        while len(found) < len(alphas) and not _is_over(losses @ shares, len(found) * stride >= grid.LENGTH):
-            found += itertools.islice(whole, _AT_ONCE)
-            models = (np.array([each.x for each in itertools.islice(fold, _AT_ONCE)]) for fold in walks)
+        while len(found) < len(alphas) and not _is_over(
+            losses @ shares, step, len(found) * stride >= grid.LENGTH
+        ):
+            found += itertools.islice(whole, step)
+            models = (np.array([each.x for each in itertools.islice(fold, step)]) for fold in walks)
             losses = np.vstack([losses, np.transpose(list(map(_mean_losses, tests, models)))])
             progress.update(len(found), found[-1].value)
     path = collect(problem, options, terms, alphas[: len(found)], found)
     return dataclasses.replace(path, held_out=losses, held_out_mean=losses @ shares / shares.sum())
 
 
-def _is_over(losses: np.ndarray, is_past_the_grid: bool) -> bool:
-    if len(losses) <= _PAST_THE_BEST:
+def _is_over(losses: np.ndarray, step: int, is_past_the_grid: bool) -> bool:
+    if len(losses) <= step:
         return False
-    recent = losses[-_PAST_THE_BEST - 1 :]
+    recent = losses[-step - 1 :]
     if is_past_the_grid:
-        return not recent[1:].min() < (1 - _LEVEL) * losses[:-_PAST_THE_BEST].min()
+        return not recent[1:].min() < (1 - _LEVEL) * losses[:-step].min()
     return bool((recent[1:] > recent[:-1]).all() and recent[-1] > (1 + _CLEARLY_WORSE) * losses.min())
 
 
