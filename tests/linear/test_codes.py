@@ -127,6 +127,19 @@ def test_large_categories_give_the_least_squares_fit(movers, monkeypatch):
         )
 
 
+@pytest.mark.parametrize("apart", [1e-4, 1e-8, 1e-11])
+@pytest.mark.parametrize("max_iter", [1, None])
+def test_nearly_equal_columns_beside_large_categories_hide_no_gain(apart, max_iter):
+    rng, sizes = np.random.default_rng(6), [750, 40]
+    codes, (x, z, noise) = [rng.permutation(6000) % each for each in sizes], rng.normal(size=(3, 6000))
+    coded, X = table(np.column_stack([x, x + apart * z]), sizes, codes)
+    X[:, 751], y = (X[:, 751] - x) / apart, x + 0.005 * z + noise
+    model = fitting.fit(in_memory(coded, y), Options(max_iter=max_iter))
+    coef, intercept = least_norm(X, y, np.ones(6000))
+    assert model.converged or max_iter
+    assert not model.converged or model.objective < (1 + 1e-6) * np.mean((X @ coef + intercept - y) ** 2) / 2
+
+
 @pytest.mark.parametrize("target", [np.zeros, np.ones, np.arange])
 def test_large_categories_fit_a_target_with_no_noise(target):
     coded, *_ = panel(1.0)

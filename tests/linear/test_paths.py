@@ -73,7 +73,7 @@ def test_the_other_losses(loss, l1_ratio):
     assert not l1_ratio or not path.coefs[0].any()
     if loss != "huber":  # whose threshold, and so objective, is settled only to the root of tol
         check_against_fits(model, X, y, path)
-    chosen = model.set_params(alpha="cv").fit(X, y)
+    chosen = model.set_params(alpha="cv", cv=2).fit(X, y)
     assert chosen.converged_ and chosen.path_.held_out_mean.min() < 0.95 * chosen.path_.held_out_mean[0]
 
 

@@ -87,7 +87,7 @@ def test_a_root_found_in_tiles_is_lapacks_for_any_number_of_threads(rank):
     assert np.array_equal(one.upper, several.upper)
     assert matrix @ one.solve(matrix[0]) == pytest.approx(matrix[0], abs=1e-7)
     if rank > len(matrix):
-        assert np.triu(one.upper) == pytest.approx(np.linalg.cholesky(matrix).T, abs=1e-9)
+        np.testing.assert_allclose(np.triu(one.upper), np.linalg.cholesky(matrix).T, rtol=0, atol=1e-9)
 
 
 def test_the_root_of_a_singular_matrix_still_solves_within_its_range():

@@ -77,9 +77,8 @@ class Coding:
     def _pairs(self) -> tuple[Array, Array]:
         """Each pair of a cell, counted from 0, and one of its columns."""
         cells = (np.tile(span, len(table)) for span, table in zip(self.spans, self.tables, strict=False))
-        return np.concatenate([*cells]) - self.n_columns, np.concatenate(
-            [each.ravel() for each in self.tables]
-        )
+        columns = (each.ravel() for each in self.tables)
+        return np.concatenate([*cells]) - self.n_columns, np.concatenate([*columns])
 
     def spread(self, values: Array) -> Array:
         """Along the last axis, the columns' values, then each cell's sum of them, then any intercept."""

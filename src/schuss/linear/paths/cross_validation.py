@@ -66,9 +66,7 @@ def cross_validate(problem: Problem, options: Options, terms: Terms) -> Path:
     shares = np.array([each.weight for each in held_out])
     losses, found = np.zeros((0, len(walks))), list[Solution]()
     with Progress(options.progress, unit="alpha") as progress:
-        while len(found) < len(alphas) and not _is_over(
-            losses @ shares, step, len(found) * stride >= grid.LENGTH
-        ):
+        while len(found) < len(alphas) and not _is_over(losses @ shares, step, stride):
             found += itertools.islice(whole, step)
             models = (np.array([each.x for each in itertools.islice(fold, step)]) for fold in walks)
             losses = np.vstack([losses, np.transpose(list(map(_mean_losses, tests, models)))])
@@ -77,11 +75,11 @@ def cross_validate(problem: Problem, options: Options, terms: Terms) -> Path:
     return dataclasses.replace(path, held_out=losses, held_out_mean=losses @ shares / shares.sum())
 
 
-def _is_over(losses: np.ndarray, step: int, is_past_the_grid: bool) -> bool:
+def _is_over(losses: np.ndarray, step: int, stride: int) -> bool:
     if len(losses) <= step:
         return False
     recent = losses[-step - 1 :]
-    if is_past_the_grid:
+    if len(losses) * stride >= grid.LENGTH:
         return not recent[1:].min() < (1 - _LEVEL) * losses[:-step].min()
     return bool((recent[1:] > recent[:-1]).all() and recent[-1] > (1 + _CLEARLY_WORSE) * losses.min())
 

@@ -97,13 +97,15 @@ def propose(
 
     balanced = abs(point.gradient.reshape(problem.shape)[:, -1]).max() <= BACKWARD_ERROR * slope
     small_sample = covers and earlier and earlier.share < _WORTH_COPYING and not balanced
+    most = certificate.tol * point.exact
+    # Least squares may end on a gradient that is all rounding, and in which the factor finds nothing to gain.
+    is_spent = False
+    if exact and earlier and backward and balanced and problem.loss.quadratic:
+        is_spent = exact.square(point.gradient) <= most * earlier.share
     if (
         exact is None
-        or (backward and balanced and problem.loss.quadratic)  # the gradient may be all rounding already
-        or (
-            not small_sample
-            and _penalty_alone(problem, point, problem.loss_gradient(point)) <= certificate.tol * point.exact
-        )
+        or is_spent
+        or (not small_sample and _penalty_alone(problem, point, problem.loss_gradient(point)) <= most)
     ):
         if balanced:
             sufficed = certificate.examine(problem, point, None, backward).suffices
