@@ -105,8 +105,8 @@ def _are_enough(count: float, problem: Problem) -> bool:
     loss, target, share = problem.loss, problem.rows.targets.moments, problem.outputs**-1.5
     if isinstance(loss, LogLoss):
         share = 4 * target.variance
-    elif loss.positive and loss.asymptotic:
-        share = min(target.mean**2 / (target.variance or 1.0), 1.0)
+    elif loss.positive and loss.asymptotic:  # a small mean with little spread is a rate, not a rare count
+        share = min(max(target.mean, target.mean**2 / (target.variance or 1.0)), 1.0)
     return count * share > _ROWS_PER_COLUMN * problem.rows.n_columns
 
 
