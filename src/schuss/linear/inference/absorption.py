@@ -35,6 +35,8 @@ _RESIDUAL, _SHIFT = 1e-10, 1e-9
 """Conjugate gradients end at this relative residual. A factor's diagonal is raised by the second share."""
 _WELL_LINKED, _MOST_STEPS = 30, 20_000
 """Steps under a diagonal, within which well-linked categories converge; and under an elimination."""
+_TOGETHER = 2
+"""Columns that share a pass over the links, in a third more time than one. More would leave threads idle."""
 _FACTORING_TIME = 2e9
 """Nanoseconds that the elimination may take."""
 
@@ -53,12 +55,15 @@ def absorb(
         pairs = [[Edges(each.row, each.col, each.data)] for each in map(sparse.coo_array, pairs)]
     own, sides, edges = sums[-1] + (sums[-1] == 0), sums[:-1], [each for pair in pairs for each in pair]
     jobs: list[Callable[[], Any]] = [
-        functools.partial(_solve, own, edges, each, len(spans[0])) for each in sides
+        functools.partial(_solve, own, edges, sides[k : k + _TOGETHER], len(spans[0]))
+        for k in range(0, len(sides), _TOGETHER)
     ]
     jobs.append(lambda: _rank(sums[-1] > 0, pairs, spans))
-    *effects, rank = in_order(operator.call, jobs, threads)
-    if any(each is None for each in effects):
+    *solved, rank = in_order(operator.call, jobs, threads)
+    if any(each is None for each in solved):
         effects = _solve_by_elimination(own, edges, sides, largest_matrix(problem))
+    else:
+        effects = [effect for each in solved for effect in each]
     partial_out = functools.partial(
         _residuals, predictor, spans, columns, center, effects, problem.rows.n_jobs
     )
@@ -116,27 +121,28 @@ def _tally(codes: tuple[Array, ...], weight: Any, others: Array, center: Array, 
                 sums[k, unsigned(codes[m][i])] += value
 
 
-def _solve(own: Array, edges: list[Edges], side: Array, first: int) -> Array | None:
-    """Solves ``(diag(own) + edges + edges.T) @ x = side``, scaled to a diagonal of ones, if that is quick.
+def _solve(own: Array, edges: list[Edges], sides: Array, first: int) -> Array | None:
+    """Solves ``(diag(own) + edges + edges.T) @ x = side`` for each of a few sides, if that is quick.
 
     The ``first`` levels are one category's, so their block is diagonal. Conjugate gradients on its Schur
-    complement take half as many steps as on the whole.
+    complement take half as many steps as on the whole. The sides make one system, with a diagonal of ones
+    and each of length 1.
     """
-    scale, x = own[first:] ** -0.5, np.zeros(len(own))
+    scale, x = own[first:] ** -0.5, np.zeros(sides.shape)
+    lengths = np.sqrt(np.vecdot(sides / own, sides))[:, None] + 1e-300
 
     def complement(scaled: Array) -> Array:
-        x[first:] = scaled * scale
+        x[:, first:] = scaled.reshape(len(x), -1) * scale
         above = product(edges, x)
-        x[:first] = above[:first] / -own[:first]
-        return scaled + (product(edges, x, transposed=True)[first:] + above[first:]) * scale
+        np.divide(above[:, :first], -own[:first], out=x[:, :first])
+        return scaled + ((product(edges, x, transposed=True)[:, first:] + above[:, first:]) * scale).ravel()
 
-    x[:first] = side[:first] / own[:first]
-    reduced = (side - product(edges, x, transposed=True))[first:] * scale
-    matrix = LinearOperator((len(scale),) * 2, complement, dtype=float)
-    least = _RESIDUAL * np.sqrt(side / own @ side)
-    found, unfinished = cg(matrix, reduced, rtol=0.0, atol=least, maxiter=_WELL_LINKED)
-    x[first:] = found * scale
-    x[:first] = (side - product(edges, x))[:first] / own[:first]
+    x[:, :first] = sides[:, :first] / own[:first]
+    reduced = (sides - product(edges, x, transposed=True))[:, first:] * scale / lengths
+    matrix = LinearOperator((reduced.size,) * 2, complement, dtype=float)
+    found, unfinished = cg(matrix, reduced.ravel(), rtol=0.0, atol=_RESIDUAL, maxiter=_WELL_LINKED)
+    x[:, first:] = found.reshape(reduced.shape) * scale * lengths
+    x[:, :first] = (sides - product(edges, x))[:, :first] / own[:first]
     return None if unfinished else x
 
 

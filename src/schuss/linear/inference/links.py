@@ -13,8 +13,6 @@ from schuss.jit import inline, kernel, unsigned
 from schuss.linear.data.layouts import weight_at
 
 Array = np.ndarray
-_STREAMS = 4
-"""Sums under way at once. An addition takes about so many of the processor's cycles."""
 
 
 class Edges(NamedTuple):
@@ -30,10 +28,11 @@ class Edges(NamedTuple):
 
 
 def product(edges: list[Edges], x: Array, transposed: bool = False) -> Array:
-    total = np.zeros(len(x))
+    """With each row of ``x``."""
+    totals = np.zeros(x.shape)
     for first, second, weight in edges:
-        _add_product(*((second, first) if transposed else (first, second)), weight, x, total)
-    return total
+        _add_product(*((second, first) if transposed else (first, second)), weight, tuple(x), tuple(totals))
+    return totals
 
 
 def spanning_edges(edges: list[Edges], size: int) -> int:
@@ -43,14 +42,13 @@ def spanning_edges(edges: list[Edges], size: int) -> int:
 
 
 @kernel
-def _add_product(first: Array, second: Array, weight: Any, x: Array, total: Array) -> None:
-    """Far-apart rows take turns, since a panel's neighbours share a level and would wait for each other."""
-    length = -(-len(first) // _STREAMS)
-    for step in range(length):
-        for stream in range(_STREAMS):
-            if step + stream * length < len(first):
-                i = unsigned(step + stream * length)
-                total[unsigned(first[i])] += weight_at(weight, i) * x[unsigned(second[i])]
+def _add_product(
+    first: Array, second: Array, weight: Any, x: tuple[Array, ...], totals: tuple[Array, ...]
+) -> None:
+    for i in range(len(first)):
+        one, other, share = unsigned(first[i]), unsigned(second[i]), weight_at(weight, i)
+        for k in range(len(x)):
+            totals[k][one] += share * x[k][other]
 
 
 @kernel
