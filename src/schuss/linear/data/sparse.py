@@ -35,8 +35,9 @@ def compiled_block(batch: Batch, rows: slice = slice(None)) -> CompiledBlock:
         run = type(X)((last - first, X.shape[1]), dtype=X.dtype)
         stored = slice(X.indptr[first], X.indptr[last])
         run.indptr, run.indices = X.indptr[first : last + 1] - stored.start, X.indices[stored]
-        run.data, layout = X.data[stored], Compressed(run.indptr, run.indices, X.data[stored])
-        block = SparseBlock(batch._replace(X=None).take(rows)._replace(X=run), layout)
+        run.data = X.data[stored]
+        vectors = (None if each is None else each[rows] for each in batch[1:])
+        block = SparseBlock(Batch(run, *vectors), Compressed(run.indptr, run.indices, run.data))
     block.first = first
     return block
 
